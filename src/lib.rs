@@ -1,0 +1,1 @@
+//! A uDAPL provider.
