@@ -1,0 +1,101 @@
+//! `DAPL_DBG_TYPE` and `DAPL_DBG_DEST` mapped onto `log`. Nothing goes to standard output.
+//!
+//! Errors and warnings have a mask bit each. A debug line names its topic as its target:
+//! `debug!(target: CONNECTION, ...)`.
+
+use std::{
+    ffi::CString,
+    panic, process,
+    sync::{
+        Once,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+};
+
+use log::{Level, LevelFilter, Log, Metadata, Record};
+
+use crate::{
+    config::variables::{DAPL_DBG_DEST, DAPL_DBG_LEVEL, DAPL_DBG_TYPE},
+    sys,
+};
+
+/// Event dispatchers.
+pub const EVD: &str = "evd";
+/// Listening, connecting and disconnecting.
+pub const CONNECTION: &str = "cm";
+/// Endpoints and their queues.
+pub const ENDPOINT: &str = "ep";
+/// Opening an adapter, and why that failed.
+pub const ADAPTER: &str = "ia";
+/// Control calls and their results.
+pub const API: &str = "api";
+
+const ERRORS: u32 = 0x1;
+const WARNINGS: u32 = 0x2;
+const TOPICS: [(&str, u32); 5] =
+    [(EVD, 0x4), (CONNECTION, 0x8), (ENDPOINT, 0x10), (ADAPTER, 0x20), (API, 0x100)];
+
+const TO_STDERR: u32 = 1;
+const TO_SYSLOG: u32 = 2;
+
+static MASK: AtomicU32 = AtomicU32::new(ERRORS | WARNINGS);
+static DESTINATIONS: AtomicU32 = AtomicU32::new(TO_STDERR);
+
+/// Applies the environment. Called at each open.
+pub fn configure() {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        // A shared library has its own copy of `log` and of the panic hook, so neither call
+        // touches those of a consumer written in Rust.
+        if log::set_logger(&Logger).is_ok() {
+            log::set_max_level(LevelFilter::Info);
+            panic::set_hook(Box::new(|panic| log::error!("internal error: {panic}")));
+        }
+    });
+    DESTINATIONS.store(DAPL_DBG_DEST.read(), Relaxed);
+    let mask = DAPL_DBG_TYPE.read() | DAPL_DBG_LEVEL.read();
+    MASK.store(mask, Relaxed);
+    let quiet = mask & !(ERRORS | WARNINGS) == 0;
+    log::set_max_level(if quiet { LevelFilter::Info } else { LevelFilter::Debug });
+}
+
+struct Logger;
+
+impl Log for Logger {
+    fn enabled(&self, line: &Metadata) -> bool {
+        let bit = match line.level() {
+            Level::Error => ERRORS,
+            Level::Warn => WARNINGS,
+            // Output that the consumer asked for, such as counters.
+            Level::Info => return true,
+            _ => TOPICS.iter().find(|(topic, _)| *topic == line.target()).map_or(0, |t| t.1),
+        };
+        MASK.load(Relaxed) & bit != 0
+    }
+
+    fn log(&self, record: &Record) {
+        if !self.enabled(record.metadata()) {
+            return;
+        }
+        let (label, priority) = match record.level() {
+            Level::Error => ("error: ", libc::LOG_ERR),
+            Level::Warn => ("warning: ", libc::LOG_WARNING),
+            Level::Info => ("", libc::LOG_INFO),
+            _ => ("", libc::LOG_DEBUG),
+        };
+        let host = sys::host_name();
+        let line = format!("daplrs: {label}{} [{host}:{}]\n", record.args(), process::id());
+        let destinations = DESTINATIONS.load(Relaxed);
+        if destinations & TO_STDERR != 0 {
+            sys::write_to_stderr(line.as_bytes());
+        }
+        if destinations & TO_SYSLOG != 0
+            && let Ok(line) = CString::new(line)
+        {
+            // SAFETY: both strings end in NUL, and the format takes exactly one.
+            unsafe { libc::syslog(priority, c"%s".as_ptr(), line.as_ptr()) };
+        }
+    }
+
+    fn flush(&self) {}
+}

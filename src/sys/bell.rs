@@ -1,0 +1,57 @@
+//! Sleeping on descriptors, and waking a sleeper.
+#![forbid(unsafe_code)]
+
+use std::{
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    time::Instant,
+};
+
+use dat_sys::DAT_RESOURCE_DEVICE;
+use rustix::{
+    event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll},
+    io::{self, Errno},
+};
+
+use crate::error::{Error, Result};
+
+/// An eventfd: readable from `ring` until `silence`.
+pub struct Bell(OwnedFd);
+
+impl Bell {
+    pub fn new() -> Result<Self> {
+        eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map(Self)
+            .map_err(Error::lacking(DAT_RESOURCE_DEVICE, "create an eventfd"))
+    }
+
+    pub fn ring(&self) {
+        // Fails only when the counter is full, and then the bell is ringing.
+        let _ = io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    pub fn silence(&self) {
+        // Fails only when the bell is silent.
+        let _ = io::read(&self.0, &mut [0; 8]);
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Sleeps until a descriptor is readable or `deadline` passes, and says which are readable.
+/// A signal gives [`Error::INTERRUPTED`].
+pub fn sleep_on<const N: usize>(
+    descriptors: [BorrowedFd<'_>; N],
+    deadline: Option<Instant>,
+) -> Result<[bool; N]> {
+    let mut set = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+    let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+    match poll(&mut set, left.and_then(|left| Timespec::try_from(left).ok()).as_ref()) {
+        Ok(_) => Ok(set.map(|fd| !fd.revents().is_empty())),
+        Err(Errno::INTR) => Err(Error::INTERRUPTED),
+        Err(cause) => Err(Error::lacking(DAT_RESOURCE_DEVICE, "sleep")(cause)),
+    }
+}

@@ -1,0 +1,15 @@
+//! What the provider needs from Linux, behind safe functions.
+
+mod bell;
+mod signals;
+mod sockaddr;
+mod worker;
+
+pub use bell::{Bell, sleep_on};
+pub use signals::write_to_stderr;
+pub use sockaddr::SockAddr;
+pub use worker::Worker;
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

@@ -1,0 +1,92 @@
+//! What an open adapter is and what it can do.
+#![forbid(unsafe_code)]
+
+use std::net::SocketAddr;
+
+pub struct Attributes {
+    /// With port 0.
+    pub address: SocketAddr,
+    pub fabric: Fabric,
+    pub device: String,
+    pub vendor: String,
+    pub hardware_version: u32,
+    pub firmware_version: (u32, u32),
+    pub node_guid: [u8; 8],
+    pub gid: [u8; 16],
+    pub port: u8,
+    /// Such as `ACTIVE`.
+    pub port_state: String,
+    pub mtu: u32,
+    /// Sends and RDMA writes of up to this many bytes have taken their data when the post returns.
+    pub max_inline: u32,
+    pub limits: Limits,
+    pub features: Features,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fabric {
+    InfiniBand,
+    Roce,
+    Iwarp,
+    Tcp,
+}
+
+impl Fabric {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::InfiniBand => "InfiniBand",
+            Self::Roce => "RoCE",
+            Self::Iwarp => "iWARP",
+            Self::Tcp => "TCP",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub channels: u32,
+    /// Of either queue of a channel.
+    pub depth: u32,
+    /// Of any operation.
+    pub segments: u32,
+    pub message_size: u32,
+    pub reads_in: u32,
+    pub reads_out: u32,
+    /// As target, over all channels.
+    pub total_reads_in: u32,
+    pub completion_queues: u32,
+    pub completion_depth: u32,
+    pub zones: u32,
+    pub regions: u32,
+    pub region_size: u64,
+    pub windows: u32,
+    /// 0 where there are none.
+    pub shared_queues: u32,
+    pub shared_depth: u32,
+    pub private_data: PrivateDataLimits,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PrivateDataLimits {
+    pub connect: usize,
+    pub accept: usize,
+    pub reject: usize,
+}
+
+impl PrivateDataLimits {
+    /// MPA carries more, but rdma_cm, which an iWARP peer uses, counts the bytes in eight bits.
+    pub const IWARP: Self = Self { connect: 255, accept: 255, reject: 255 };
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Features {
+    pub reads: bool,
+    pub immediates: bool,
+    pub atomics: bool,
+    /// Send with invalidate.
+    pub invalidation: bool,
+    /// The local buffer of an RDMA read must allow remote writes.
+    pub read_sink_is_remote: bool,
+    /// `flow=credits` is in force.
+    pub credits: bool,
+}
