@@ -1,0 +1,123 @@
+//! The dat.conf lines that suit this node.
+
+use std::{env, path::Path};
+
+use super::{Entry, entry::OUR_LIBRARY};
+use crate::node::{IWARP, Node};
+
+pub struct Offer {
+    pub entries: Vec<Entry>,
+    /// The entries with their comments.
+    pub text: String,
+}
+
+/// The provider that goes with this program. In a build tree or under a private prefix, where the
+/// dynamic linker would not find it, that is a full path.
+pub fn library() -> String {
+    let program = env::current_exe().unwrap_or_default();
+    let folder = program.parent().unwrap_or(Path::new("/"));
+    let prefix = folder.parent().filter(|prefix| !matches!(prefix.to_str(), Some("/" | "/usr")));
+    let private =
+        prefix.into_iter().flat_map(|p| ["lib", "lib64"].map(|l| p.join(l).join(OUR_LIBRARY)));
+    let mut places = std::iter::once(folder.join("libdaplrs.so")).chain(private);
+    places.find(|path| path.is_file()).map_or(OUR_LIBRARY.into(), |path| path.display().to_string())
+}
+
+/// An entry for each interface that has an address and an RDMA port, the active ports first.
+pub fn ready_entries(node: &Node, library: &str) -> Vec<Entry> {
+    described_entries(node, library).into_iter().map(|(_, entry)| entry).collect()
+}
+
+fn described_entries(node: &Node, library: &str) -> Vec<(String, Entry)> {
+    let mut ports: Vec<_> = node.ports().collect();
+    ports.sort_by_key(|(_, port)| !port.is_active());
+    let mut entries: Vec<(String, Entry)> = Vec::new();
+    for (device, port) in ports {
+        for interface in node.addressed(port) {
+            let (name, address) = (&interface.name, interface.addresses[0]);
+            let flow = if port.fabric == IWARP { " flow=credits" } else { "" };
+            let entry = Entry::ours(&format!("daplrs-{name}"), library, &format!("{name} 0{flow}"));
+            let (number, fabric, state) = (port.number, port.fabric, &port.state);
+            // The members of a bond share one interface.
+            if entries.iter().all(|(_, other)| other.name != entry.name) {
+                let about = format!("{} port {number}: {fabric}, {state}, {address}", device.name);
+                entries.push((about, entry));
+            }
+        }
+    }
+    entries
+}
+
+/// `tcp` is where the user wants the TCP entry, if they said.
+pub fn offer(node: &Node, library: &str, tcp: Option<&str>) -> Offer {
+    let (mut entries, mut text) = (Vec::new(), String::new());
+    for (about, entry) in described_entries(node, library) {
+        text += &format!("# {about}\n{entry}\n");
+        entries.push(entry);
+    }
+    for (device, port) in node.ports().filter(|(_, port)| node.addressed(port).next().is_none()) {
+        let (name, number) = (&device.name, port.number);
+        text += &format!("# {name} port {number} has no line, since it has no IP address\n");
+    }
+    let place = tcp.unwrap_or("127.0.0.1");
+    let entry = Entry::ours("daplrs-tcp", library, &format!("{place} 0 transport=tcp"));
+    text += match tcp {
+        Some(_) => "# iWARP over an ordinary socket; needs no RDMA device\n",
+        None => "# Needs no RDMA device. To reach other nodes, name an interface with --tcp\n",
+    };
+    // Programs take the first entry that opens. This one must not win over a stock entry that works
+    // without an IP address.
+    if tcp.is_none() && entries.is_empty() && !node.devices.is_empty() {
+        text += &format!("#{entry}\n");
+    } else {
+        text += &format!("{entry}\n");
+        entries.push(entry);
+    }
+    Offer { entries, text }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::{Device, Interface, Port};
+
+    /// Each port is a device of its own: its fabric, state, interface and address.
+    fn node(ports: &[(&'static str, &str, &str, &str)]) -> Node {
+        let mut node = Node::default();
+        for &(fabric, state, name, address) in ports {
+            let port =
+                Port { number: 1, fabric, state: state.into(), interfaces: vec![name.into()] };
+            node.devices.push(Device {
+                name: "hca".into(),
+                is_soft_iwarp: false,
+                ports: vec![port],
+            });
+            let addresses = address.parse().into_iter().collect();
+            node.interfaces.push(Interface { name: name.into(), addresses });
+        }
+        node
+    }
+
+    fn parameters(node: &Node, tcp: Option<&str>) -> Vec<String> {
+        offer(node, OUR_LIBRARY, tcp).entries.into_iter().map(|entry| entry.parameters).collect()
+    }
+
+    #[test]
+    fn active_ports_come_first_and_only_iwarp_gets_credits() {
+        let node = node(&[
+            ("RoCE", "DOWN", "eth0", "192.0.2.1"),
+            (IWARP, "ACTIVE", "eth1", "198.51.100.1"),
+            ("InfiniBand", "ACTIVE", "ib0", ""),
+        ]);
+        let wanted = ["eth1 0 flow=credits", "eth0 0", "127.0.0.1 0 transport=tcp"];
+        assert_eq!(parameters(&node, None), wanted);
+    }
+
+    #[test]
+    fn tcp_is_not_put_ahead_of_a_device_without_an_address_unless_asked_for() {
+        let node = node(&[("InfiniBand", "ACTIVE", "ib0", "")]);
+        assert!(parameters(&node, None).is_empty());
+        assert!(offer(&node, OUR_LIBRARY, None).text.contains("\n#daplrs-tcp u2.0"));
+        assert_eq!(parameters(&node, Some("eth0")), ["eth0 0 transport=tcp"]);
+    }
+}

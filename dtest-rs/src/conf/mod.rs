@@ -1,0 +1,43 @@
+//! dat.conf: reading it as libdat2 does, finding its mistakes, and the `conf` command.
+
+mod edit;
+mod entry;
+mod file;
+mod lines;
+mod migrate;
+mod mistakes;
+mod repair;
+
+pub use entry::{Entry, Provider};
+pub use file::{ConfFile, path};
+pub use lines::{library, ready_entries};
+pub use mistakes::mistakes;
+
+use crate::{cli::ConfArgs, failure::Result, node::Node, output};
+
+pub const TCP_ADVICE: &str = "An entry with transport=tcp needs no device: `dtest-rs conf` prints \
+    one, and `dtest-rs conf --add` installs it";
+
+pub fn main(args: &ConfArgs) -> Result<()> {
+    let library = args.library.clone().unwrap_or_else(library);
+    if args.migrate {
+        let (text, notes) = migrate::migrate(&ConfFile::read(args.file.as_deref())?, &library);
+        output::bytes(&text);
+        notes.iter().for_each(|note| eprintln!("dtest-rs: {note}"));
+        return Ok(());
+    }
+    let offer = || lines::offer(&Node::discover(), &library, args.tcp.as_deref());
+    if args.add || args.remove {
+        let entries = if args.add { offer().entries } else { Vec::new() };
+        return edit::replace_our_lines(&path(args.file.as_deref()), &entries);
+    }
+    output::bytes(offer().text.as_bytes());
+    Ok(())
+}
+
+/// The candidate that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    let distance = |candidate: &str| strsim::osa_distance(&word, &candidate.to_lowercase());
+    candidates.min_by_key(|candidate| distance(candidate)).filter(|best| distance(best) <= 2)
+}

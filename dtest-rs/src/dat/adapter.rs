@@ -1,0 +1,130 @@
+//! An open interface adapter, its protection zone, and what it says about itself.
+
+use std::{ffi::CString, net::IpAddr, ptr, rc::Rc};
+
+use dat_sys::*;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Evd, Object, attribute, ip_address,
+    library::{self, lib},
+    words,
+};
+use crate::{
+    failure::{Failure, Result},
+    output,
+};
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct AdapterInfo {
+    pub entry: String,
+    pub device: String,
+    pub address: Option<IpAddr>,
+    /// "verbs" or "tcp". Only daplrs reports this and the next three.
+    pub transport: Option<String>,
+    /// "InfiniBand", "RoCE", "iWARP" or "TCP".
+    pub fabric: Option<String>,
+    pub flow: Option<String>,
+    pub max_inline: Option<u32>,
+    pub rdma_read: bool,
+    pub max_message_size: u32,
+    pub max_rdma_size: u32,
+    pub max_endpoints: i32,
+    pub max_queue_depth: i32,
+    pub max_segments: i32,
+    pub max_reads_in: i32,
+    pub max_reads_out: i32,
+    pub max_private_data: i32,
+}
+
+pub struct Adapter {
+    pub info: AdapterInfo,
+    /// Where the provider reports errors that belong to no call.
+    pub errors: Evd,
+    pub(super) zone: Rc<Object>,
+    pub(super) ia: Rc<Object>,
+    /// The link that an IPv6 link-local address is on.
+    pub(super) scope: u32,
+}
+
+unsafe extern "C" fn close(ia: DAT_IA_HANDLE) -> DAT_RETURN {
+    // SAFETY: `Object` passes the live handle that the open gave.
+    unsafe { (lib().dat_ia_close)(ia, DAT_CLOSE_ABRUPT_FLAG) }
+}
+
+impl Adapter {
+    pub fn open(entry: &str, thread_safe: bool) -> Result<Self> {
+        library::load()?;
+        let name = CString::new(entry).map_err(|_| Failure::new("the name holds a zero byte"))?;
+        let mut errors = DAT_HANDLE_NULL;
+        let ia = Object::create("dat_ia_open", ("dat_ia_close", close), &[], |ia| {
+            let (major, minor, safe) = (DAT_VERSION_MAJOR, DAT_VERSION_MINOR, thread_safe.into());
+            // SAFETY: the name is a C string, and both results have a place.
+            unsafe { (lib().dat_ia_openv)(name.as_ptr(), 8, &mut errors, ia, major, minor, safe) }
+        })?;
+        let free = ("dat_pz_free", lib().dat_pz_free);
+        // SAFETY: the IA is live, and the result has a place.
+        let create = |zone: &mut _| unsafe { (lib().dat_pz_create)(ia.handle, zone) };
+        let zone = Object::create("dat_pz_create", free, &[&ia], create)?;
+        let (info, scope) = query(entry, &ia)?;
+        Ok(Self { info, errors: Evd::owned_by(&ia, errors), zone, ia, scope })
+    }
+}
+
+fn query(entry: &str, ia: &Object) -> Result<(AdapterInfo, u32)> {
+    let (mut device, mut provider) = (DAT_IA_ATTR::default(), DAT_PROVIDER_ATTR::default());
+    // SAFETY: the IA is live, and both structures are whole.
+    words::check("dat_ia_query", unsafe {
+        let all = DAT_PROVIDER_FIELD_ALL.into();
+        let no_evd = ptr::null_mut();
+        (lib().dat_ia_query)(ia.handle, no_evd, DAT_IA_FIELD_ALL, &mut device, all, &mut provider)
+    })?;
+    // SAFETY: the provider keeps the attributes for as long as the IA is open.
+    let named = |name| unsafe {
+        attribute(provider.provider_specific_attr, provider.num_provider_specific_attr, name)
+    };
+    // SAFETY: it keeps the address likewise.
+    let address = unsafe { ip_address(device.ia_address_ptr) };
+    let scope = match address {
+        // SAFETY: the family says that this is a `sockaddr_in6`.
+        Some(IpAddr::V6(_)) => unsafe {
+            device.ia_address_ptr.cast::<libc::sockaddr_in6>().read_unaligned().sin6_scope_id
+        },
+        _ => 0,
+    };
+    let name = device.adapter_name.iter().map(|c| c.to_ne_bytes()[0]).take_while(|&c| c != 0);
+    let info = AdapterInfo {
+        entry: entry.to_owned(),
+        device: output::printable(&name.collect::<Vec<_>>()),
+        address,
+        transport: named("DAPLRS_TRANSPORT"),
+        fabric: named("DAPLRS_FABRIC"),
+        flow: named("DAPLRS_FLOW"),
+        max_inline: named("DAPLRS_MAX_INLINE").and_then(|bytes| bytes.parse().ok()),
+        rdma_read: named("DAT_IB_RDMA_READ").is_none_or(|value| value != "FALSE")
+            && device.max_rdma_read_per_ep_in.min(device.max_rdma_read_per_ep_out) > 0,
+        max_message_size: device.max_message_size,
+        max_rdma_size: device.max_rdma_size,
+        max_endpoints: device.max_eps,
+        max_queue_depth: device.max_dto_per_ep,
+        max_segments: device.max_iov_segments_per_dto,
+        max_reads_in: device.max_rdma_read_per_ep_in,
+        max_reads_out: device.max_rdma_read_per_ep_out,
+        max_private_data: provider.max_private_data_size,
+    };
+    Ok((info, scope))
+}
+
+impl std::fmt::Display for AdapterInfo {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let flow = self.flow.as_ref().filter(|flow| *flow != "off");
+        let parts = [
+            Some(self.device.clone()),
+            self.fabric.clone(),
+            self.transport.as_ref().map(|transport| format!("transport={transport}")),
+            flow.map(|flow| format!("flow={flow}")),
+            self.address.map(|address| address.to_string()),
+        ];
+        f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    }
+}

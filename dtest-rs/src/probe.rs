@@ -1,0 +1,204 @@
+//! Tries things in a child process, so that neither a crash nor a hang in libdat2 or a provider can
+//! take the diagnosis down with it.
+
+use std::{
+    env, fs,
+    io::{Read, Seek, Write},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    conf::{ConfFile, Entry},
+    dat::{self, Adapter, AdapterInfo, Endpoint, Queues},
+    failure::{Context, Failure, Result},
+    node::Node,
+    output,
+    sys::{self, SharedLibrary},
+};
+
+const LIMIT: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
+pub enum Obstacle {
+    /// The entry names something that this node does not have.
+    Hardware,
+    Library,
+    /// An earlier entry of the same name gets the open.
+    Shadowed,
+    Provider,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Refusal {
+    pub obstacle: Obstacle,
+    pub reason: String,
+}
+
+pub type Outcome = std::result::Result<AdapterInfo, Refusal>;
+
+/// Each entry that a DAT 2.0 program can ask for, with its line and what asking would bring.
+pub fn survey<'a>(file: &'a ConfFile, node: &Node) -> Vec<(usize, &'a Entry, Outcome)> {
+    let mut found: Vec<(usize, &Entry, Outcome)> = Vec::new();
+    for (line, entry) in file.entries().filter(|(_, entry)| entry.is_openable()) {
+        let earlier = found.iter().find(|(_, other, outcome)| {
+            other.key() == entry.key()
+                && !matches!(outcome, Err(Refusal { obstacle: Obstacle::Library, .. }))
+        });
+        let outcome = match earlier {
+            Some((line, ..)) => Err(Refusal {
+                obstacle: Obstacle::Shadowed,
+                reason: format!("line {line} has the same name and comes first"),
+            }),
+            None => open(entry, node),
+        };
+        found.push((line, entry, outcome));
+    }
+    found
+}
+
+/// Opens `entry` as if it were the only line of dat.conf.
+pub fn open(entry: &Entry, node: &Node) -> Outcome {
+    let missing = entry.missing_hardware(node);
+    let missing = missing.map(|reason| Refusal { obstacle: Obstacle::Hardware, reason });
+    if entry.is_stock()
+        && let Some(missing) = missing
+    {
+        return Err(missing);
+    }
+    let outcome = open_in_child(entry).unwrap_or_else(|failure| {
+        Err(Refusal { obstacle: Obstacle::Provider, reason: failure.error })
+    });
+    match outcome {
+        Ok(mut info) => {
+            node.complete(&mut info);
+            Ok(info)
+        }
+        Err(refusal) if refusal.obstacle == Obstacle::Provider => Err(missing.unwrap_or(refusal)),
+        Err(refusal) => Err(refusal),
+    }
+}
+
+fn open_in_child(entry: &Entry) -> Result<Outcome> {
+    let mut conf = tempfile::NamedTempFile::new().context("make a temporary file")?;
+    writeln!(conf, "{entry}").context("write a temporary file")?;
+    let mut command = sys::this_program()?;
+    // Errors, warnings and, from daplrs alone, why an open failed.
+    let mask = if entry.is_stock() { "0x3" } else { "0x23" };
+    command.env("DAT_OVERRIDE", conf.path()).env("DAPL_DBG_TYPE", mask);
+    let (answer, log) = run(command)?;
+    let mut outcome: Outcome = serde_json::from_str(&answer)
+        .map_err(|_| Failure::new(format!("its provider does not come back: {}", log.trim())))?;
+    if let Err(Refusal { obstacle: Obstacle::Provider, reason }) = &mut outcome
+        && let Some(said) = last_words(&log)
+    {
+        *reason = format!("{said} [{reason}]");
+    }
+    Ok(outcome)
+}
+
+/// The provider's last log line, without the host and process that it is tagged with.
+fn last_words(log: &str) -> Option<String> {
+    let ours = log.lines().filter_map(|line| line.strip_prefix("daplrs: ")).next_back();
+    let words = match ours {
+        Some(line) => line.rsplit_once(" [").map_or(line, |(words, _)| words),
+        None => {
+            let line = log.lines().rfind(|line| !line.trim().is_empty())?;
+            line.split_once("): ").map_or(line, |(_, words)| words)
+        }
+    };
+    Some(output::printable(words.trim().as_bytes()))
+}
+
+/// The path that this libdat2 reads, where there is reason to think that it is not /etc/dat.conf.
+pub fn registry_file() -> Option<PathBuf> {
+    ["/etc/rdma/dat.conf", "/usr/local/etc/dat.conf"]
+        .iter()
+        .find(|path| Path::new(path).exists())?;
+    let mut command = sys::this_program().ok()?;
+    let log = tempfile::tempfile().ok()?;
+    command.arg("probe").env("DAT_DBG_TYPE", "2").env("DAT_DBG_DEST", "1");
+    // libdat2 names the file before it reads it, so a crash does not matter.
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(log.try_clone().ok()?)
+        .status()
+        .ok()?;
+    let log = contents(log).ok()?;
+    log.lines().find_map(|line| Some(line.split_once("using config file ")?.1.into()))
+}
+
+/// Runs the `probe` command, and gives its output and its log.
+fn run(mut command: Command) -> Result<(String, String)> {
+    // Files, not pipes: a child that never closes them cannot block us.
+    let open = || tempfile::tempfile().and_then(|file| Ok((file.try_clone()?, file)));
+    let (answer, its_answer) = open().context("make a temporary file")?;
+    let (log, its_log) = open().context("make a temporary file")?;
+    for variable in ["DAPL_DBG_LEVEL", "DAPL_DBG_DEST", "DAT_DBG_TYPE"] {
+        command.env_remove(variable);
+    }
+    command.arg("probe").stdin(Stdio::null()).stdout(its_answer).stderr(its_log);
+    let mut child = command.spawn().context("start a child process")?;
+    let has_ended = sys::ends_within(&mut child, LIMIT);
+    let status = child.kill().and_then(|()| child.wait()).context("end a child process")?;
+    if !has_ended {
+        return Err(Failure::new(format!("its provider hangs: no answer within {LIMIT:?}")));
+    }
+    if status.code().is_none() {
+        return Err(Failure::new(format!("its provider crashes: {status}")));
+    }
+    Ok((contents(answer)?, contents(log)?))
+}
+
+fn contents(mut file: fs::File) -> Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind().and_then(|()| file.read_to_end(&mut bytes)).context("read a temporary file")?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The child's side. Without `DAT_OVERRIDE` it only loads libdat2.
+pub fn main() -> Result<()> {
+    sys::unbuffer_c_stdout();
+    let loaded = dat::load();
+    if env::var_os("DAT_OVERRIDE").is_none() {
+        return loaded;
+    }
+    let file = ConfFile::read(None)?;
+    let (_, entry) = file.entries().next().ok_or(Failure::new("DAT_OVERRIDE holds no entry"))?;
+    let refuse = |obstacle| move |failure: Failure| Refusal { obstacle, reason: one_line(failure) };
+    let outcome: Outcome = loaded
+        .map_err(refuse(Obstacle::Provider))
+        .and_then(|()| load_provider(&entry.library).map_err(refuse(Obstacle::Library)))
+        .and_then(|()| try_adapter(entry).map_err(refuse(Obstacle::Provider)));
+    output::json(&outcome);
+    Ok(())
+}
+
+fn one_line(Failure { error, cause, .. }: Failure) -> String {
+    cause.map_or_else(|| error.clone(), |cause| format!("{error}; likely cause: {cause}"))
+}
+
+fn load_provider(library: &str) -> Result<()> {
+    let loaded = SharedLibrary::load(library).map_err(|error| {
+        let is_missing = error.starts_with(library) && error.contains("No such file");
+        Failure::new(match is_missing {
+            true => format!("the library {library} is missing"),
+            false => format!("the library does not load: {error}"),
+        })
+    })?;
+    match loaded.symbol("dat_provider_init") {
+        Some(_) => Ok(()),
+        None => Err(Failure::new(format!("the library {library} is not a DAT provider"))),
+    }
+}
+
+/// Some settings let an adapter open, and then fail every endpoint.
+fn try_adapter(entry: &Entry) -> Result<AdapterInfo> {
+    let adapter = Adapter::open(&entry.name, entry.thread_safe)?;
+    Endpoint::new(&adapter, Queues { receives: 1, requests: 1, reads: 0 }, None)?;
+    Ok(adapter.info.clone())
+}

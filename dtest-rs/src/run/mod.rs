@@ -1,0 +1,217 @@
+//! The test: open an adapter, play one end, report.
+//!
+//! From the bottom up: [`link`] posts and waits, [`channel`] carries the control messages,
+//! [`connect`] and [`session`] open and close a connection, and
+//! [`stream`] and [`round_trip`] are the timed steps.
+
+mod channel;
+mod connect;
+mod link;
+mod loopback;
+mod open;
+mod p2p;
+mod pattern;
+mod plan;
+mod round_trip;
+mod session;
+mod stock;
+mod stream;
+
+use std::{
+    fmt::Display,
+    io::{IsTerminal, stderr},
+    net::{IpAddr, ToSocketAddrs},
+    thread,
+    time::Duration,
+};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::{
+    cli::{First, TestArgs, Wait},
+    dat::{Adapter, Cno, Listener, ledger},
+    failure::{Context, Failure, Kind, Result},
+    node::Node,
+    output,
+    report::{Report, Role},
+    sys,
+};
+use connect::Lobby;
+use plan::{Mode, Plan};
+use session::Session;
+
+/// What every step needs.
+#[derive(Clone, Copy)]
+struct Run<'a> {
+    args: &'a TestArgs,
+    adapter: &'a Adapter,
+}
+
+/// Whether the test passed.
+pub fn main(args: &TestArgs) -> bool {
+    sys::catch_interrupts();
+    let role = match (&args.host, args.loopback) {
+        (_, true) => Role::Loopback,
+        (Some(_), _) => Role::Client,
+        _ => Role::Server,
+    };
+    let mut report = Report::new(role, args.wait());
+    watch_for_a_hang(args.timeout, report.clone(), args.json);
+    let outcome = test(args, &mut report);
+    let freed = ledger::check_frees().map_err(|failure| failure.during("clean up"));
+    report.failure = outcome.and(freed).err();
+    report.passed = report.failure.is_none();
+    if args.timings {
+        report.costs = ledger::costs();
+    }
+    report.print(args.json);
+    report.passed
+}
+
+/// Our own waits have limits; this covers a call that blocks inside the provider.
+fn watch_for_a_hang(limit: Duration, mut report: Report, json: bool) {
+    thread::spawn(move || {
+        let call = loop {
+            thread::sleep(Duration::from_millis(500));
+            if let Some(call) = ledger::stuck(limit + Duration::from_secs(2)) {
+                break call;
+            }
+        };
+        let failure = Failure::of(Kind::TimedOut, format!("no return within {limit:?}"))
+            .because("it waits for a device, a peer or a name server that does not answer");
+        report.failure = Some(failure.during(call));
+        report.print(json);
+        sys::exit_now(1);
+    });
+}
+
+fn test(args: &TestArgs, report: &mut Report) -> Result<()> {
+    let node = Node::discover();
+    let adapter = open::adapter(args, &node).map_err(|failure| failure.during("open"))?;
+    let run = Run { args, adapter: &adapter };
+    report.adapter = Some(adapter.info.clone());
+    let choice = if args.provider.is_none() { ", the first entry that opens" } else { "" };
+    run.say(format_args!("Using {} ({}){choice}", adapter.info.entry, adapter.info));
+    if args.wait() == Wait::Fd {
+        // Say so now, not once a peer has come.
+        Cno::with_descriptor(&adapter).map_err(|failure| failure.during("--wait fd"))?;
+    }
+    let client = |report: &mut Report, address, port| {
+        let plan = Plan::new(args, default_order(run, &node, report));
+        if args.p2p {
+            return p2p::client(run, plan, address, port, report);
+        }
+        Session::connect(run, plan, address, port, true)?.carry_out(report)
+    };
+    match &args.host {
+        Some(host) if args.stock_peer => stock::client(run, resolve(run, host)?, report),
+        Some(host) => client(report, resolve(run, host)?, args.port),
+        None if args.loopback => loopback::run(run, report, client),
+        None if args.stock_peer => stock::server(run, report),
+        None => server(run, report),
+    }
+}
+
+fn default_order(run: Run, node: &Node, report: &mut Report) -> First {
+    let info = &run.adapter.info;
+    let races = node.device(&info.device).is_some_and(|device| device.is_soft_iwarp)
+        && info.flow.as_deref() != Some("credits");
+    if races && run.args.first.is_none() && !run.args.p2p {
+        report.notes.push(
+            "Only the client sent first: on soft-iWARP without flow=credits the other orders are \
+             a race. --p2p tries them."
+                .into(),
+        );
+        return First::Client;
+    }
+    First::Both
+}
+
+fn server(run: Run, report: &mut Report) -> Result<()> {
+    let lobby = Lobby::new(listen(run, run.args.port)?);
+    let mut delay = run.args.delay;
+    loop {
+        let (request, plan) = lobby.next(run, Plan::decode)?;
+        sys::pause(std::mem::take(&mut delay))?;
+        let session = Session::accept(run, &lobby, request, plan);
+        if plan.mode != Mode::Probe {
+            return session?.carry_out(report);
+        }
+        // A probe may well fail. The client keeps the score, and sends it at the end.
+        if let Err(failure) = session.and_then(|session| session.carry_out(report)) {
+            sys::check_interrupt()?;
+            run.tell(format_args!("a probe failed: {}", failure.error));
+        }
+    }
+}
+
+fn listen(run: Run, port: u16) -> Result<Listener> {
+    // Free ports are sought below the range that the kernel gives to outgoing connections.
+    let (first, tries) = match port {
+        0 => (20_000 + (pattern::random() % 12_000) as u16, 100),
+        port => (port, 1),
+    };
+    let listener = Listener::new(run.adapter, (0..tries).map(|n| first + n))
+        .map_err(|failure| failure.during("listen"))?;
+    if run.args.announce {
+        output::line(listener.port);
+    }
+    run.say(format_args!("Listening on {} port {}", run.address()?, listener.port));
+    Ok(listener)
+}
+
+/// The host's address, in the adapter's family if it has one there.
+fn resolve(run: Run, host: &str) -> Result<IpAddr> {
+    let host = host.trim_matches(['[', ']']);
+    let wants_v4 = run.adapter.info.address.is_none_or(|address| address.is_ipv4());
+    let found = ledger::watched("getaddrinfo", || (host, 0).to_socket_addrs())
+        .context(format_args!("find host \"{host}\""))
+        .and_then(|addresses| {
+            let best = addresses.map(|a| a.ip()).min_by_key(|a| a.is_ipv4() != wants_v4);
+            best.ok_or_else(|| Failure::new(format!("host \"{host}\" has no address")))
+        });
+    found.map_err(|failure| {
+        failure.during("connect").because("-h takes a name or an address alone; the port is --port")
+    })
+}
+
+impl Run<'_> {
+    fn address(self) -> Result<IpAddr> {
+        self.adapter.info.address.ok_or_else(|| {
+            Failure::new("the entry has no IP address").because("its provider does not use rdma_cm")
+        })
+    }
+
+    /// News that the user needs before the report.
+    fn say(self, text: impl Display) {
+        match self.args {
+            TestArgs { announce: true, .. } => self.tell(text),
+            TestArgs { json: true, .. } => eprintln!("{text}"),
+            _ => output::line(text),
+        }
+    }
+
+    /// News for -v.
+    fn tell(self, text: impl Display) {
+        if self.args.verbose {
+            eprintln!("{}{text}", if self.args.announce { "server: " } else { "" });
+        }
+    }
+
+    /// Runs one step, and names it in a failure.
+    fn step<T>(self, name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.tell(format_args!("step: {name}"));
+        work().map_err(|failure| failure.during(name))
+    }
+
+    /// A bar that draws only when it is advanced, which timed code never does.
+    fn progress(self, label: &'static str, length: u64) -> ProgressBar {
+        if !stderr().is_terminal() || self.args.verbose || self.args.announce {
+            return ProgressBar::hidden();
+        }
+        let style = ProgressStyle::with_template("{msg:12} {bar:40} {pos}/{len}")
+            .expect("the template is well formed");
+        let bar = ProgressBar::new(length).with_style(style);
+        bar.with_message(label).with_finish(ProgressFinish::AndClear)
+    }
+}

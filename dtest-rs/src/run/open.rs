@@ -1,0 +1,91 @@
+//! Choosing and opening the dat.conf entry, and saying why when that fails.
+
+use crate::{
+    cli::TestArgs,
+    conf::{self, ConfFile, Entry},
+    dat::Adapter,
+    failure::{Failure, Result},
+    node::Node,
+    output, probe,
+};
+
+const DOCTOR: &str = "`dtest-rs doctor` checks everything";
+
+pub fn adapter(args: &TestArgs, node: &Node) -> Result<Adapter> {
+    let file = ConfFile::read(None).map_err(|failure| failure.because(advice(node)))?;
+    let path = file.path.display();
+    if let Some(line) = file.lines.iter().find(|line| line.aborts_libdat2) {
+        return Err(Failure::new(format!("libdat2 would crash on line {} of {path}", line.number))
+            .because(format!("a quote there is never closed; {DOCTOR}")));
+    }
+    let usable = file.entries().map(|(_, entry)| entry).filter(|entry| entry.is_openable());
+    let mut entries: Vec<_> = usable.collect();
+    // Programs ask for a nonthreadsafe entry unless they are built otherwise.
+    entries.sort_by_key(|entry| entry.thread_safe);
+
+    if let Some(name) = &args.provider {
+        return match entries.iter().find(|entry| entry.name == *name) {
+            Some(entry) => open(entry, node).map_err(|failure| explain(failure, entry, node)),
+            None => Err(unknown_name(name, &file, node)),
+        };
+    }
+    let mut first_failure = None;
+    for entry in entries.iter().filter(|entry| entry.missing_hardware(node).is_none()) {
+        match open(entry, node) {
+            Ok(adapter) => return Ok(adapter),
+            Err(failure) => _ = first_failure.get_or_insert((failure, entry)),
+        }
+    }
+    let total = output::count(entries.len(), "entry", "entries");
+    let none = Failure::new(format!("nothing in {path} opens; it has {total} for DAT 2.0"));
+    Err(match first_failure {
+        Some((failure, entry)) => {
+            let cause = explain(failure, entry, node).cause.unwrap_or_default();
+            none.because(format!("{}: {cause}", entry.name))
+        }
+        None => none.because(advice(node)),
+    })
+}
+
+fn open(entry: &Entry, node: &Node) -> Result<Adapter> {
+    let mut adapter = Adapter::open(&entry.name, entry.thread_safe)?;
+    node.complete(&mut adapter.info);
+    Ok(adapter)
+}
+
+/// DAT's codes say little, so the entry is opened once more, with its provider's log turned on.
+fn explain(failure: Failure, entry: &Entry, node: &Node) -> Failure {
+    if failure.cause.is_some() {
+        return failure;
+    }
+    let cause = match probe::open(entry, node) {
+        Err(refusal) if node.devices.is_empty() && !entry.is_tcp() => {
+            format!("{}. {}", refusal.reason, conf::TCP_ADVICE)
+        }
+        Err(refusal) => format!("{}; {DOCTOR}", refusal.reason),
+        Ok(_) => format!("the entry opens alone, so another line is in its way; {DOCTOR}"),
+    };
+    failure.because(cause)
+}
+
+fn unknown_name(name: &str, file: &ConfFile, node: &Node) -> Failure {
+    let failure = Failure::new(format!("{} has no usable entry \"{name}\"", file.path.display()));
+    let mistakes = conf::mistakes(file);
+    let on_its_line = mistakes.iter().filter(|m| m.fixed.iter().any(|entry| entry.name == name));
+    if let Some(mistake) = on_its_line.min_by_key(|mistake| !mistake.is_fatal) {
+        return failure.because(format!("line {}: {}; {DOCTOR}", mistake.line, mistake.text));
+    }
+    match conf::nearest(name, file.entries().map(|(_, entry)| entry.name.as_str())) {
+        Some(near) => failure.because(format!("a slip for \"{near}\"; `dtest-rs list` shows all")),
+        None => failure.because(advice(node)),
+    }
+}
+
+fn advice(node: &Node) -> String {
+    if node.devices.is_empty() {
+        return format!("this host has no RDMA device. {}", conf::TCP_ADVICE);
+    }
+    format!(
+        "dat.conf lacks a line for this node's devices: `dtest-rs conf` prints one, and {DOCTOR}"
+    )
+}
