@@ -15,6 +15,7 @@
 
 mod attributes;
 mod place;
+pub mod tcp;
 mod work;
 
 use std::{

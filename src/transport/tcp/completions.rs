@@ -1,0 +1,269 @@
+//! Completion queues. A poll or a wait that finds one empty does the socket work itself.
+#![forbid(unsafe_code)]
+
+use std::{
+    collections::VecDeque,
+    os::fd::{AsFd, BorrowedFd},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::Instant,
+};
+
+use parking_lot::Mutex;
+use rustix::event::epoll::EventFlags;
+
+use super::engine::{Engine, NOBODY, Progress};
+use crate::{
+    error::Result,
+    sys::{Bell, sleep_on},
+    transport::{self, Completion, Outcome, Sleeper},
+};
+
+/// While one connection has all the traffic, one poll in this many asks epoll about the others.
+const OTHERS_EVERY: u32 = 8;
+
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub id: u64,
+    pub outcome: Outcome,
+    pub length: u32,
+    pub channel: u32,
+}
+
+impl Completion for Entry {
+    fn blank() -> Self {
+        Self { id: 0, outcome: Outcome::Done, length: 0, channel: 0 }
+    }
+
+    fn id(&self) -> u64 {
+        self.id
+    }
+
+    fn is_plain(&self) -> bool {
+        self.outcome == Outcome::Done
+    }
+
+    fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+
+    fn length(&self) -> u32 {
+        self.length
+    }
+
+    fn channel(&self) -> u32 {
+        self.channel
+    }
+}
+
+pub struct Completions {
+    engine: Arc<Engine>,
+    pub(super) queue: Arc<Queue>,
+    /// The connection in which epoll last found something.
+    latest: AtomicU32,
+    /// The same, if that happened twice running. Reading it unasked saves a system call a message.
+    favourite: AtomicU32,
+    polls: AtomicU32,
+}
+
+/// The side of a completion queue that connections see.
+pub struct Queue {
+    state: Mutex<State>,
+    bell: Bell,
+}
+
+#[derive(Default)]
+struct State {
+    entries: VecDeque<Entry>,
+    /// The depths of the work queues that report here.
+    promised: usize,
+    caller: Alarm,
+    descriptor: Alarm,
+    /// The caller is blocked, or about to be. Otherwise it needs no bell to notice its alarm.
+    asleep: bool,
+    ringing: bool,
+}
+
+#[derive(Default)]
+struct Alarm {
+    /// With whether only solicited and failed completions count.
+    armed: Option<bool>,
+    raised: bool,
+}
+
+impl Alarm {
+    #[inline]
+    fn trigger(&mut self, urgent: bool) {
+        self.raised |= self.armed.take_if(|solicited_only| urgent || !*solicited_only).is_some();
+    }
+}
+
+impl Queue {
+    #[inline]
+    pub fn push(&self, entry: Entry, solicited: bool) {
+        let urgent = solicited || matches!(entry.outcome, Outcome::Failed(_));
+        self.change(|state| {
+            state.entries.push_back(entry);
+            state.caller.trigger(urgent);
+            state.descriptor.trigger(urgent);
+        });
+    }
+
+    /// Makes room for a work queue of `depth`, and for a shared one of `shared`, so that `push`
+    /// need not allocate.
+    pub fn promise(self: &Arc<Self>, depth: u32, shared: u32) -> Result<Promise> {
+        let mut state = self.state.lock();
+        let wanted = state.promised + depth as usize + shared as usize;
+        let more = wanted.saturating_sub(state.entries.len());
+        state.entries.try_reserve(more)?;
+        state.promised += depth as usize;
+        Ok(Promise { queue: self.clone(), depth })
+    }
+
+    #[inline]
+    fn take(&self, batch: &mut [Entry]) -> usize {
+        let entries = &mut self.state.lock().entries;
+        let count = batch.len().min(entries.len());
+        if count > 0 {
+            batch.iter_mut().zip(entries.drain(..count)).for_each(|(to, entry)| *to = entry);
+        }
+        count
+    }
+
+    /// The bell follows the state under its lock, so no wake-up is lost and none is left over.
+    #[inline]
+    fn change<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        let ringing = state.descriptor.raised || (state.asleep && state.caller.raised);
+        if ringing != state.ringing {
+            state.ringing = ringing;
+            if ringing { self.bell.ring() } else { self.bell.silence() }
+        }
+        result
+    }
+}
+
+/// A work queue's room in a completion queue.
+pub struct Promise {
+    pub queue: Arc<Queue>,
+    depth: u32,
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        self.queue.state.lock().promised -= self.depth as usize;
+    }
+}
+
+impl Completions {
+    pub(super) fn new(engine: Arc<Engine>) -> Result<Self> {
+        let queue = Arc::new(Queue { state: Mutex::default(), bell: Bell::new()? });
+        let [latest, favourite, polls] = [NOBODY, NOBODY, 0].map(AtomicU32::new);
+        Ok(Self { engine, queue, latest, favourite, polls })
+    }
+
+    #[inline]
+    fn look_at_sockets(&self) -> Progress {
+        let (favourite, polls) = (self.favourite.load(Relaxed), self.polls.load(Relaxed));
+        self.polls.store(polls.wrapping_add(1), Relaxed);
+        if favourite != NOBODY {
+            let progress = self.engine.serve(favourite, EventFlags::IN);
+            if !polls.is_multiple_of(OTHERS_EVERY) {
+                return progress;
+            }
+            self.engine.attend(progress);
+        }
+        self.ask_epoll()
+    }
+
+    fn ask_epoll(&self) -> Progress {
+        let progress = self.engine.serve_ready();
+        if progress.bytes > 0 {
+            let again = self.latest.load(Relaxed) == progress.token;
+            self.latest.store(progress.token, Relaxed);
+            self.favourite.store(if again { progress.token } else { NOBODY }, Relaxed);
+        }
+        progress
+    }
+
+    /// Blocks once. Says whether `bell` rang.
+    fn block(&self, leads: bool, bell: BorrowedFd<'_>, deadline: Option<Instant>) -> Result<bool> {
+        let own = self.queue.bell.as_fd();
+        let woken = match leads {
+            true => sleep_on([bell, own, self.engine.data_set()], deadline),
+            false => sleep_on([bell, own], deadline).map(|[bell, own]| [bell, own, false]),
+        };
+        self.queue.change(|state| state.asleep = false);
+        let [rang, _, sockets] = woken?;
+        if sockets {
+            self.engine.attend(self.ask_epoll());
+        }
+        Ok(rang)
+    }
+}
+
+impl transport::Completions for Completions {
+    type Entry = Entry;
+
+    #[inline]
+    fn poll(&self, batch: &mut [Entry]) -> usize {
+        let count = self.queue.take(batch);
+        if count > 0 {
+            return count;
+        }
+        let progress = self.look_at_sockets();
+        self.engine.attend(progress);
+        self.queue.take(batch)
+    }
+
+    fn arm(&self, solicited_only: bool, sleeper: Sleeper) -> bool {
+        let (was_armed, has_entries) = self.queue.change(|state| {
+            let before = match sleeper {
+                Sleeper::Caller => {
+                    state.caller = Alarm { armed: Some(solicited_only), raised: false };
+                    true
+                }
+                Sleeper::Descriptor => {
+                    let before = state.descriptor.armed;
+                    state.descriptor.armed = Some(solicited_only && before != Some(false));
+                    before.is_some()
+                }
+            };
+            (before, !state.entries.is_empty())
+        });
+        if !was_armed {
+            self.engine.expect_no_polls();
+        }
+        has_entries
+    }
+
+    fn sleep(&self, bell: BorrowedFd<'_>, deadline: Option<Instant>) -> Result<()> {
+        self.engine.as_sleeper(|leads| {
+            loop {
+                let notified = self.queue.change(|state| {
+                    let raised = std::mem::take(&mut state.caller.raised)
+                        | std::mem::take(&mut state.descriptor.raised);
+                    state.asleep = !raised;
+                    raised
+                });
+                if notified
+                    || self.block(leads, bell, deadline)?
+                    || deadline.is_some_and(|deadline| Instant::now() >= deadline)
+                {
+                    return Ok(());
+                }
+            }
+        })
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.queue.bell.as_fd()
+    }
+
+    fn acknowledge(&self) {
+        self.queue.change(|state| state.descriptor.raised = false);
+    }
+}

@@ -1,0 +1,132 @@
+//! The initiator's way from an idle socket to an MPA reply.
+#![forbid(unsafe_code)]
+
+use std::{net::SocketAddr, time::Instant};
+
+use rustix::{event::epoll::EventFlags, io::Errno};
+
+use super::{
+    limits::{REDIAL_EVERY, REDIAL_FOR},
+    socket::Socket,
+    wire::handshake::{Greeting, Parsed, Role},
+};
+use crate::transport::ChannelEvent;
+
+/// A greeting as it arrives. It takes no byte beyond its end off the socket.
+#[derive(Default)]
+pub struct Inbox(Vec<u8>);
+
+pub enum Mishap {
+    /// The peer closed or reset the connection.
+    Deserted,
+    Failed(Errno),
+    Malformed(&'static str),
+}
+
+impl Inbox {
+    /// `None` while there is more to come.
+    pub fn read(&mut self, socket: &Socket, sender: Role) -> Result<Option<Greeting>, Mishap> {
+        loop {
+            let mut more = match Greeting::parse(&self.0, sender).map_err(Mishap::Malformed)? {
+                Parsed::Whole(greeting) => return Ok(Some(greeting)),
+                Parsed::Lacks(count) => vec![0; count],
+            };
+            match socket.receive(&mut more) {
+                Ok(0) | Err(Errno::CONNRESET) => return Err(Mishap::Deserted),
+                Ok(count) => self.0.extend(&more[..count]),
+                Err(Errno::AGAIN) => return Ok(None),
+                Err(error) => return Err(Mishap::Failed(error)),
+            }
+        }
+    }
+}
+
+pub struct Dial {
+    peer: SocketAddr,
+    request: Greeting,
+    /// The end of the time in which a refusal is not final.
+    patience: Instant,
+    stage: Stage,
+}
+
+enum Stage {
+    Resting(Instant),
+    /// With what is not yet written of the request.
+    Connecting(Vec<u8>),
+    Asked(Inbox),
+}
+
+pub enum Next {
+    /// Call again when the socket is ready for this.
+    Await(EventFlags),
+    /// Call again at this time.
+    Rest(Instant),
+    Accepted(Greeting),
+    Failed(ChannelEvent),
+}
+
+impl Dial {
+    pub fn new(peer: SocketAddr, request: Greeting, now: Instant) -> Self {
+        Self { peer, request, patience: now + REDIAL_FOR, stage: Stage::Resting(now) }
+    }
+
+    pub fn advance(&mut self, socket: &Socket, now: Instant) -> Next {
+        self.try_advance(socket, now).unwrap_or_else(|mishap| {
+            let peer = self.peer;
+            let unreachable = |why| Next::Failed(ChannelEvent::Unreachable(why));
+            match mishap {
+                Mishap::Failed(Errno::CONNREFUSED) if now < self.patience => self.rest(socket, now),
+                // A responder that knows only revision 1 hangs up on revision 2.
+                Mishap::Deserted if self.request.revision == 2 => {
+                    (self.request.revision, self.request.enhanced) = (1, None);
+                    self.rest(socket, now)
+                }
+                Mishap::Failed(Errno::CONNREFUSED) | Mishap::Deserted => {
+                    Next::Failed(ChannelEvent::Rejected(Vec::new()))
+                }
+                Mishap::Failed(error) => unreachable(format!("cannot connect to {peer}: {error}")),
+                Mishap::Malformed(why) => unreachable(format!("{peer} answered, but {why}")),
+            }
+        })
+    }
+
+    fn rest(&mut self, socket: &Socket, now: Instant) -> Next {
+        socket.reset();
+        self.stage = Stage::Resting(now + REDIAL_EVERY);
+        Next::Rest(now + REDIAL_EVERY)
+    }
+
+    fn try_advance(&mut self, socket: &Socket, now: Instant) -> Result<Next, Mishap> {
+        loop {
+            match &mut self.stage {
+                Stage::Resting(until) if now < *until => return Ok(Next::Rest(*until)),
+                Stage::Resting(_) => {
+                    socket.connect(self.peer).map_err(Mishap::Failed)?;
+                    // A socket that is given the very port it dials would connect to itself.
+                    if socket.local_address() == Ok(self.peer) {
+                        return Ok(self.rest(socket, now));
+                    }
+                    self.stage = Stage::Connecting(self.request.encode(Role::Initiator));
+                }
+                Stage::Connecting(unsent) if unsent.is_empty() => {
+                    self.stage = Stage::Asked(Inbox::default());
+                }
+                Stage::Connecting(unsent) => match socket.send(unsent) {
+                    Ok(count) => drop(unsent.drain(..count)),
+                    Err(Errno::AGAIN) => return Ok(Next::Await(EventFlags::OUT)),
+                    Err(Errno::CONNRESET | Errno::PIPE) => return Err(Mishap::Deserted),
+                    Err(error) => return Err(Mishap::Failed(error)),
+                },
+                Stage::Asked(inbox) => {
+                    return Ok(match inbox.read(socket, Role::Responder)? {
+                        None => Next::Await(EventFlags::IN),
+                        Some(reply) if reply.rejected => {
+                            Next::Failed(ChannelEvent::Rejected(reply.private_data))
+                        }
+                        Some(reply) => Next::Accepted(reply),
+                    });
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The sizes and times that docs/tcp.md promises.
+#![forbid(unsafe_code)]
+
+use std::time::Duration;
+
+use super::{stream::MAX_SEGMENTS, wire::handshake::MAX_READS};
+use crate::transport::{Limits, PrivateDataLimits};
+
+const MANY: u32 = 1 << 20;
+
+pub const LIMITS: Limits = Limits {
+    channels: MANY,
+    depth: 1 << 16,
+    segments: MAX_SEGMENTS as u32,
+    message_size: 1 << 31,
+    reads_in: MAX_READS as u32,
+    reads_out: MAX_READS as u32,
+    total_reads_in: MANY * MAX_READS as u32,
+    completion_queues: MANY,
+    completion_depth: 4 * MANY,
+    zones: MANY,
+    regions: 16 * MANY,
+    region_size: 1 << 47,
+    windows: 16 * MANY,
+    shared_queues: MANY,
+    shared_depth: 1 << 16,
+    private_data: PrivateDataLimits::IWARP,
+};
+
+pub const MAX_INLINE: u32 = 1024;
+
+/// Stock servers release their client before they listen, and their clients never try again.
+pub const REDIAL_FOR: Duration = Duration::from_millis(250);
+pub const REDIAL_EVERY: Duration = Duration::from_millis(10);
+
+/// For a peer to send its MPA request, and later its ready-to-receive.
+pub const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+/// Connections of one listener whose MPA request has not arrived yet.
+pub const MAX_HANDSHAKES: usize = 256;
+/// A handshake this old gives way to a newcomer when the listener is full.
+pub const HANDSHAKE_PRIORITY: Duration = Duration::from_secs(1);
+/// How long a listener rests when it is full or out of descriptors.
+pub const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
+
+/// Without peer-to-peer mode, a responder waits this long for the initiator to speak first.
+/// Soft-iWARP refuses a connection if a frame follows the MPA reply too closely.
+pub const RESPONDER_HOLD: Duration = Duration::from_millis(200);
+/// Soft-iWARP overlooks a frame that follows its MPA reply too closely, until another arrives.
+/// An initiator that has heard nothing for this long repeats its ready-to-receive, once.
+pub const READY_AGAIN: Duration = Duration::from_millis(200);
+
+/// After the peer's close, how long each send that is still held may wait for a receive.
+pub const LAST_CALL: Duration = Duration::from_secs(2);
+
+/// How long a connection that we ended may take to deliver what was written.
+pub const LINGER: Duration = Duration::from_secs(30);
+/// The same, for all connections together, once the adapter is closing.
+pub const LINGER_AT_CLOSE: Duration = Duration::from_secs(2);
+
+/// A peer's host that has answered nothing for this long is dead.
+pub const DEAD_AFTER: Duration = Duration::from_secs(30);
+pub const PROBE_AFTER: Duration = Duration::from_secs(10);
+pub const PROBE_EVERY: Duration = Duration::from_secs(5);

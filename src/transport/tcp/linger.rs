@@ -1,0 +1,105 @@
+//! Closing without loss. A close with unread input resets the connection and discards what is still
+//! on its way to the peer, so we shut down writing and then drain until the peer closes too.
+#![forbid(unsafe_code)]
+
+use std::{sync::Arc, time::Instant};
+
+use parking_lot::Mutex;
+use rustix::{event::epoll::EventFlags, io::Errno, net::Shutdown};
+
+use super::{
+    engine::{Engine, Source},
+    limits::LINGER,
+    socket::Socket,
+};
+
+/// Reads in one turn, so that a peer that never stops cannot keep the thread.
+const FAIR_SHARE: usize = 64;
+
+struct Lingerer {
+    engine: Arc<Engine>,
+    token: u32,
+    state: Mutex<Option<State>>,
+}
+
+struct State {
+    socket: Socket,
+    /// What must be written before the shutdown, or `None` after it.
+    farewell: Option<Vec<u8>>,
+    drained: bool,
+}
+
+/// Takes a socket that is in no epoll set.
+pub fn linger(engine: &Arc<Engine>, socket: Socket, farewell: Vec<u8>) {
+    let mut state = State { socket, farewell: Some(farewell), drained: false };
+    if state.advance().is_empty() {
+        return;
+    }
+    let token = engine.new_token();
+    let state = Mutex::new(Some(state));
+    let lingerer = Arc::new(Lingerer { engine: engine.clone(), token, state });
+    if engine.insert(token, lingerer.clone()).is_ok() {
+        engine.schedule(token, Some(Instant::now() + LINGER));
+        lingerer.ready(EventFlags::empty());
+    }
+}
+
+impl State {
+    /// Gives what to wait for next, or nothing when the socket can be closed.
+    fn advance(&mut self) -> EventFlags {
+        if let Some(farewell) = &mut self.farewell {
+            match if farewell.is_empty() { Ok(0) } else { self.socket.send(farewell) } {
+                Ok(count) => drop(farewell.drain(..count)),
+                Err(Errno::AGAIN) => {}
+                Err(_) => return EventFlags::empty(),
+            }
+            if farewell.is_empty() {
+                self.farewell = None;
+                self.socket.shut_down(Shutdown::Write);
+            }
+        }
+        for _ in 0..FAIR_SHARE {
+            match self.socket.receive(&mut [0; 4096]) {
+                Ok(1..) => continue,
+                Ok(0) => self.drained = true,
+                Err(Errno::AGAIN) => {}
+                Err(_) => return EventFlags::empty(),
+            }
+            break;
+        }
+        let mut interest = EventFlags::empty();
+        interest.set(EventFlags::IN, !self.drained);
+        interest.set(EventFlags::OUT, self.farewell.is_some());
+        interest
+    }
+}
+
+impl Lingerer {
+    fn close(&self, state: &mut Option<State>) {
+        if let Some(mut state) = state.take() {
+            state.socket.unwatch(self.engine.control_set());
+        }
+        self.engine.remove(self.token);
+    }
+}
+
+impl Source for Lingerer {
+    fn ready(self: Arc<Self>, _: EventFlags) -> usize {
+        let mut guard = self.state.lock();
+        let Some(state) = guard.as_mut() else { return 0 };
+        let (interest, set) = (state.advance(), self.engine.control_set());
+        if interest.is_empty() || state.socket.watch(set, self.token, interest).is_err() {
+            self.close(&mut guard);
+        }
+        0
+    }
+
+    fn expire(self: Arc<Self>, _: Instant) {
+        self.close(&mut self.state.lock());
+    }
+
+    fn is_delivering(&self) -> bool {
+        let state = self.state.lock();
+        state.as_ref().is_some_and(|it| it.farewell.is_some() || it.socket.unacknowledged() > 1)
+    }
+}

@@ -1,0 +1,223 @@
+//! Cuts the incoming bytes into frames.
+//!
+//! Small frames are read many at a time into a buffer and copied out. Once the head of an unfinished
+//! frame has been checked, the rest of its payload is read straight into place, all but the tail.
+//! With CRCs, every frame is buffered whole and checked before a byte of it is believed.
+#![forbid(unsafe_code)]
+
+use super::{
+    super::wire::{
+        frame::{self, Frame, MAX_FRAME, MAX_HEAD, Message},
+        terminate::Cause,
+    },
+    End, Host, MAX_SEGMENTS, Step, Trouble, UNMAPPED,
+    buffer::{Backlog, Buffer},
+    memory::Writable,
+    placement::{Arrival, Placement, TAIL},
+    requests::Requests,
+};
+
+/// With this much waiting for receives we stop reading, and TCP pushes back.
+pub const MAX_BACKLOG: usize = 1 << 20;
+/// One read into the buffer. Copying more than this costs more than a second system call.
+const READ_SIZE: usize = 16 << 10;
+/// How far a read goes beyond a large payload: far enough for the next head.
+const LOOK_AHEAD: usize = 256;
+/// Reads in one turn, before other connections get theirs.
+const FAIR_SHARE: usize = 20;
+
+#[derive(Default)]
+pub struct Input {
+    pub crc: bool,
+    buffer: Buffer,
+    partial: Option<Partial>,
+    backlog: Backlog,
+    heard: bool,
+    read_all: bool,
+}
+
+/// A frame that has been admitted, and whose first `placed` bytes of payload are in place.
+#[derive(Clone, Copy)]
+struct Partial {
+    frame: Frame,
+    placed: usize,
+}
+
+impl Partial {
+    /// What may still be placed before the whole frame is here.
+    fn bulk(&self) -> usize {
+        self.frame.length - TAIL - self.placed
+    }
+}
+
+impl Input {
+    pub fn has_heard(&self) -> bool {
+        self.heard
+    }
+
+    pub fn has_read_all(&self) -> bool {
+        self.read_all
+    }
+
+    pub fn is_starved(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    pub fn wants_more(&self) -> bool {
+        !self.read_all && self.backlog.bytes().len() < MAX_BACKLOG
+    }
+
+    pub fn discard(&mut self) {
+        *self = Self::default();
+    }
+
+    #[inline]
+    pub fn receive(
+        &mut self,
+        placement: &mut Placement,
+        requests: &mut Requests,
+        host: &impl Host,
+    ) -> Step<usize> {
+        let (mut arrival, mut total) = (Arrival { placement, requests, host }, 0);
+        for _ in 0..FAIR_SHARE {
+            if !self.wants_more() {
+                break;
+            }
+            let (count, drained) = self.read(&mut arrival)?;
+            if count > 0 {
+                total += count;
+                while self.take_frame(&mut arrival)? {}
+            }
+            if drained {
+                break;
+            }
+        }
+        self.buffer.release(host.pool());
+        self.check_close().map(|()| total)
+    }
+
+    pub fn resume(
+        &mut self,
+        placement: &mut Placement,
+        requests: &mut Requests,
+        host: &impl Host,
+    ) -> Step {
+        let mut arrival = Arrival { placement, requests, host };
+        while !self.backlog.is_empty() {
+            let bytes = self.backlog.bytes();
+            let frame = parse(bytes)?;
+            if !arrival.admit(&frame)? {
+                break;
+            }
+            arrival.finish(&frame, &bytes[frame.message.head_size()..][..frame.length])?;
+            self.backlog.consume(frame.size());
+        }
+        self.check_close()
+    }
+
+    /// A close takes effect in its turn, behind the frames that wait for a receive.
+    fn check_close(&self) -> Step {
+        if !self.read_all || self.is_starved() {
+            Ok(())
+        } else if self.partial.is_none() && self.buffer.is_empty() {
+            Err(Box::new(End::Closed))
+        } else {
+            Err(End::refused(Cause::TRUNCATED, &[]))
+        }
+    }
+
+    /// One system call. Gives the bytes read, and whether the socket has no more.
+    #[inline]
+    fn read(&mut self, arrival: &mut Arrival<'_, impl Host>) -> Step<(usize, bool)> {
+        let host = arrival.host;
+        let (direct, buffered) = match &self.partial {
+            Some(partial) if partial.frame.length > READ_SIZE => (partial.bulk(), LOOK_AHEAD),
+            Some(partial) => (partial.bulk(), READ_SIZE),
+            None if self.buffer.is_empty() => (0, READ_SIZE),
+            None => (0, MAX_FRAME),
+        };
+        let room = self.buffer.room(buffered, host.pool()).ok_or_else(End::out_of_memory)?;
+        let result = match &self.partial {
+            Some(Partial { frame, placed }) if direct > 0 => {
+                let (mut pieces, mut count) = ([Writable::EMPTY; MAX_SEGMENTS + 1], 0);
+                arrival.visit(frame, *placed..placed + direct, |piece| {
+                    pieces[count] = piece;
+                    count += 1;
+                })?;
+                pieces[count] = Writable::of(room);
+                host.read(&pieces[..=count])
+            }
+            _ => host.read(&[Writable::of(room)]),
+        };
+        let count = match result {
+            Ok(count) => count,
+            Err(error) => match Trouble::of(error)? {
+                Trouble::Wait => return Ok((0, true)),
+                Trouble::Gone => 0,
+                Trouble::Unmapped => return Err(Box::new(End::Local(UNMAPPED))),
+            },
+        };
+        self.read_all = count == 0;
+        if let Some(partial) = &mut self.partial {
+            partial.placed += count.min(direct);
+        }
+        self.buffer.grow(count.saturating_sub(direct));
+        Ok((count, count < direct + buffered))
+    }
+
+    /// Deals with the frame at the front of the buffer, and says whether it is done with.
+    #[inline]
+    fn take_frame(&mut self, arrival: &mut Arrival<'_, impl Host>) -> Step<bool> {
+        let bytes = self.buffer.bytes();
+        if let Some(partial @ Partial { frame, .. }) = self.partial {
+            let size = TAIL + frame.trailer_size();
+            if partial.bulk() > 0 || bytes.len() < size {
+                return Ok(false);
+            }
+            arrival.finish(&frame, &bytes[..TAIL])?;
+            self.partial = None;
+            self.buffer.consume(size);
+            return Ok(true);
+        }
+        let Some(size) = frame::announced_size(bytes) else { return Ok(false) };
+        let whole = bytes.get(..size);
+        match whole {
+            Some(whole) if self.crc && !frame::is_intact(whole) => {
+                return Err(End::refused(Cause::BAD_CRC, whole));
+            }
+            None if self.crc || bytes.len() < MAX_HEAD => return Ok(false),
+            _ => self.heard = true,
+        }
+        let frame = parse(bytes)?;
+        let payload = &bytes[frame.message.head_size()..];
+        // Answers pass the frames that wait, as they do on InfiniBand. Nothing else does.
+        let in_turn = self.backlog.is_empty()
+            || matches!(
+                frame.message,
+                Message::ReadResponse(_) | Message::AtomicResponse { .. } | Message::Terminate
+            );
+        let admitted = in_turn && arrival.admit(&frame)?;
+        match whole {
+            Some(_) if admitted => arrival.finish(&frame, &payload[..frame.length])?,
+            Some(whole) => self.backlog.push(whole).ok_or_else(End::out_of_memory)?,
+            None if admitted && frame.length > TAIL && frame.message != Message::Terminate => {
+                let placed = payload.len().min(frame.length - TAIL);
+                arrival.place(&frame, 0, &payload[..placed], 0)?;
+                self.partial = Some(Partial { frame, placed });
+                self.buffer.consume(frame.message.head_size() + placed);
+                return Ok(false);
+            }
+            None => return Ok(false),
+        }
+        self.buffer.consume(size);
+        Ok(true)
+    }
+}
+
+#[inline]
+fn parse(bytes: &[u8]) -> Step<Frame> {
+    Frame::parse(bytes).map_err(|cause| {
+        let size = frame::announced_size(bytes).unwrap_or(0);
+        End::refused(cause, &bytes[..size.min(bytes.len())])
+    })
+}

@@ -1,0 +1,314 @@
+//! Registered memory: who may touch what, and the touching itself.
+//!
+//! A key is looked up again each time bytes move, and the result borrows the table. Revoking a key
+//! needs the table exclusively, so once that is done nothing touches its memory.
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasherDefault, Hasher},
+    marker::PhantomData,
+    ops::Range,
+    ptr,
+    sync::atomic::{
+        AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64,
+        Ordering::{Relaxed, Release, SeqCst},
+    },
+};
+
+use super::super::wire::frame::{Atomic, Tag};
+use crate::transport::{Access, Segment};
+
+/// A map whose keys we choose ourselves, so that no peer can make them collide.
+pub type NumberMap<V> = HashMap<u32, V, BuildHasherDefault<Spread>>;
+
+#[derive(Default)]
+pub struct Spread(u64);
+
+impl Hasher for Spread {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u32(byte.into()));
+    }
+
+    fn write_u32(&mut self, number: u32) {
+        self.0 = (self.0 ^ u64::from(number)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
+/// An adapter's regions and windows, by key.
+pub type Grants = NumberMap<Grant>;
+
+pub struct Grant {
+    zone: u64,
+    /// The one channel that may use it, whose peer may also invalidate it.
+    channel: Option<u32>,
+    range: Range<u64>,
+    access: Access,
+    invalidated: AtomicBool,
+}
+
+impl Grant {
+    /// # Safety
+    /// While the grant is in a table, `range` stays readable, and writable if `access` allows any
+    /// change. Rust holds no reference into it.
+    pub unsafe fn new(zone: u64, channel: Option<u32>, range: Range<u64>, access: Access) -> Self {
+        Self { zone, channel, range, access, invalidated: AtomicBool::new(false) }
+    }
+}
+
+/// Who asks for access.
+#[derive(Clone, Copy)]
+pub struct Owner {
+    pub zone: u64,
+    pub channel: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    Key,
+    Foreign,
+    Rights,
+    Wrap,
+    Bounds,
+}
+
+/// Bytes that a message comes from.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Inline(&'a [u8]),
+    Local(&'a [Segment]),
+    /// Named by the peer.
+    Remote(Tag),
+}
+
+/// Bytes that a message goes to.
+#[derive(Clone, Copy)]
+pub enum Sink<'a> {
+    Local(&'a [Segment]),
+    /// Named by the peer.
+    Remote(Tag),
+}
+
+/// A `struct iovec` over bytes that may be read for `'a`, and written if `WRITABLE`. The consumer
+/// may be using them too, so no reference to them is ever made.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Piece<'a, const WRITABLE: bool> {
+    start: *mut u8,
+    length: usize,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+pub type Readable<'a> = Piece<'a, false>;
+pub type Writable<'a> = Piece<'a, true>;
+
+impl<const WRITABLE: bool> Piece<'_, WRITABLE> {
+    pub const EMPTY: Self = Self::new(ptr::dangling_mut(), 0);
+
+    const fn new(start: *mut u8, length: usize) -> Self {
+        Self { start, length, borrow: PhantomData }
+    }
+
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.start
+    }
+
+    /// What follows the first `count` bytes.
+    pub fn skip(self, count: usize) -> Self {
+        let count = count.min(self.length);
+        Self::new(self.start.wrapping_add(count), self.length - count)
+    }
+}
+
+impl<'a> Readable<'a> {
+    pub fn of(bytes: &'a [u8]) -> Self {
+        Self::new(bytes.as_ptr().cast_mut(), bytes.len())
+    }
+
+    /// Fills as much of `to` as it can, and gives the rest.
+    #[inline]
+    pub fn copy_to(self, to: &mut [u8]) -> &mut [u8] {
+        let (front, rest) = to.split_at_mut(self.length.min(to.len()));
+        // SAFETY: the piece is readable, and `to` is exclusive, so they are apart.
+        unsafe { ptr::copy_nonoverlapping(self.start, front.as_mut_ptr(), front.len()) };
+        rest
+    }
+}
+
+impl<'a> Writable<'a> {
+    pub fn of(bytes: &'a mut [u8]) -> Self {
+        Self::new(bytes.as_mut_ptr(), bytes.len())
+    }
+
+    /// Takes as much of `bytes` as fits, and gives the rest. The last `ordered` of `bytes` become
+    /// visible in ascending order, after all before them, and each aligned word at once.
+    #[inline]
+    pub fn fill(self, bytes: &[u8], ordered: usize) -> &[u8] {
+        let (mine, rest) = bytes.split_at(self.length.min(bytes.len()));
+        let (bulk, mut tail) = mine.split_at(mine.len().min(bytes.len().saturating_sub(ordered)));
+        // SAFETY: the piece is writable for `mine.len()` bytes, and no reference points into it.
+        // Each atomic store is aligned, as its guard shows.
+        unsafe {
+            ptr::copy_nonoverlapping(bulk.as_ptr(), self.start, bulk.len());
+            let mut to = self.start.add(bulk.len());
+            macro_rules! store {
+                ($atomic:ty, $word:ty) => {
+                    if let Some((word, later)) = tail.split_first_chunk()
+                        && to.cast::<$atomic>().is_aligned()
+                    {
+                        <$atomic>::from_ptr(to.cast())
+                            .store(<$word>::from_ne_bytes(*word), Release);
+                        (to, tail) = (to.add(word.len()), later);
+                        continue;
+                    }
+                };
+            }
+            while !tail.is_empty() {
+                store!(AtomicU64, u64);
+                store!(AtomicU32, u32);
+                store!(AtomicU16, u16);
+                store!(AtomicU8, u8);
+            }
+        }
+        rest
+    }
+}
+
+/// The memory that one channel can reach.
+#[derive(Clone, Copy)]
+pub struct Memory<'a> {
+    pub grants: &'a Grants,
+    pub owner: Owner,
+}
+
+impl<'a> Memory<'a> {
+    /// Visits the pieces of `source` that hold the bytes `part` of a message.
+    #[inline]
+    pub fn read(
+        self,
+        source: Source<'a>,
+        part: Range<usize>,
+        mut visit: impl FnMut(Readable<'a>),
+    ) -> Result<(), Denial> {
+        match source {
+            Source::Inline(bytes) => {
+                bytes.get(part).map(|bytes| visit(Readable::of(bytes))).ok_or(Denial::Bounds)
+            }
+            Source::Local(segments) => self.local(segments, part, |_| true, visit),
+            Source::Remote(tag) => self.remote(tag, part, |it| it.remote_read, visit),
+        }
+    }
+
+    /// Visits the pieces of `sink` that take the bytes `part` of a message.
+    #[inline]
+    pub fn write(
+        self,
+        sink: Sink<'_>,
+        part: Range<usize>,
+        visit: impl FnMut(Writable<'a>),
+    ) -> Result<(), Denial> {
+        match sink {
+            Sink::Local(segments) => self.local(segments, part, |it| it.local_write, visit),
+            Sink::Remote(tag) => self.remote(tag, part, |it| it.remote_write, visit),
+        }
+    }
+
+    /// Stores `bytes` at `offset`, with the last `ordered` of them last.
+    #[inline]
+    pub fn place(
+        self,
+        sink: Sink<'_>,
+        offset: usize,
+        mut bytes: &[u8],
+        ordered: usize,
+    ) -> Result<(), Denial> {
+        self.write(sink, offset..offset + bytes.len(), |piece| bytes = piece.fill(bytes, ordered))
+    }
+
+    /// Gives the word's old value, or `None` if `target` is not aligned.
+    pub fn apply(self, target: Tag, atomic: Atomic) -> Result<Option<u64>, Denial> {
+        let word: Writable = self.locate(target, 8, |it| it.remote_atomic)?;
+        Ok(word.start.cast::<AtomicU64>().is_aligned().then(|| {
+            // SAFETY: the eight bytes are aligned and granted for writing.
+            let word = unsafe { AtomicU64::from_ptr(word.start.cast()) };
+            let (Ok(old) | Err(old)) =
+                word.fetch_update(SeqCst, SeqCst, |old| Some(atomic.apply(old)));
+            old
+        }))
+    }
+
+    /// Revokes a window that was made for this channel alone, and says whether `key` named one.
+    pub fn invalidate(self, key: u32) -> bool {
+        self.grants.get(&key).is_some_and(|grant| {
+            grant.channel == Some(self.owner.channel) && !grant.invalidated.swap(true, Relaxed)
+        })
+    }
+
+    #[inline]
+    fn local<const WRITABLE: bool>(
+        self,
+        segments: &[Segment],
+        part: Range<usize>,
+        allows: impl Fn(Access) -> bool,
+        mut visit: impl FnMut(Piece<'a, WRITABLE>),
+    ) -> Result<(), Denial> {
+        let (mut skip, mut left) = (part.start, part.len());
+        for segment in segments {
+            let size = segment.segment_length as usize;
+            let length = size.saturating_sub(skip).min(left);
+            if length > 0 {
+                let offset = segment.virtual_address.checked_add(skip as u64);
+                let at = Tag { key: segment.lmr_context, offset: offset.ok_or(Denial::Wrap)? };
+                visit(self.locate(at, length, &allows)?);
+            }
+            (skip, left) = (skip.saturating_sub(size), left - length);
+        }
+        if left == 0 { Ok(()) } else { Err(Denial::Bounds) }
+    }
+
+    #[inline]
+    fn remote<const WRITABLE: bool>(
+        self,
+        tag: Tag,
+        part: Range<usize>,
+        allows: impl Fn(Access) -> bool,
+        mut visit: impl FnMut(Piece<'a, WRITABLE>),
+    ) -> Result<(), Denial> {
+        // RFC 5040 has the key of an empty transfer go unchecked.
+        if !part.is_empty() {
+            let offset = tag.offset.checked_add(part.start as u64).ok_or(Denial::Wrap)?;
+            visit(self.locate(Tag { offset, ..tag }, part.len(), allows)?);
+        }
+        Ok(())
+    }
+
+    /// The one place where an address becomes a pointer.
+    #[inline]
+    fn locate<const WRITABLE: bool>(
+        self,
+        at: Tag,
+        length: usize,
+        allows: impl Fn(Access) -> bool,
+    ) -> Result<Piece<'a, WRITABLE>, Denial> {
+        let grant = self.grants.get(&at.key).filter(|grant| !grant.invalidated.load(Relaxed));
+        let grant = grant.ok_or(Denial::Key)?;
+        let Owner { zone, channel } = self.owner;
+        if grant.zone != zone || grant.channel.is_some_and(|only| only != channel) {
+            return Err(Denial::Foreign);
+        } else if !allows(grant.access) {
+            return Err(Denial::Rights);
+        }
+        let end = at.offset.checked_add(length as u64).ok_or(Denial::Wrap)?;
+        if at.offset < grant.range.start || end > grant.range.end {
+            return Err(Denial::Bounds);
+        }
+        Ok(Piece::new(ptr::with_exposed_provenance_mut(at.offset as usize), length))
+    }
+}

@@ -1,0 +1,246 @@
+//! A stream with byte queues for a socket, for the tests and the fuzzer.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    io,
+    ops::Range,
+};
+
+use super::{
+    super::wire::{
+        frame::{self, Frame, Message},
+        handshake::{MAX_READS, Role, Terms},
+    },
+    End, Host, MAX_SEGMENTS, Pool, Ring, Step, Stream,
+    memory::{Grant, Grants, Owner, Readable, Writable},
+};
+use crate::transport::{
+    Access, Flags, Operation, Outcome, QueueShape, Remote, Segment, Shape, Work, total_length,
+};
+
+pub const OWNER: Owner = Owner { zone: 1, channel: 1 };
+pub const ALL: Access =
+    Access { local_write: true, remote_read: true, remote_write: true, remote_atomic: true };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Done {
+    Request(u64, Outcome),
+    Receive(u64, Outcome, u32, bool),
+}
+
+#[derive(Default)]
+pub struct Rig {
+    pub grants: Grants,
+    pool: Pool,
+    pub inbox: RefCell<VecDeque<u8>>,
+    pub closed: Cell<bool>,
+    pub outbox: RefCell<VecDeque<u8>>,
+    /// How many bytes the outbox holds at most.
+    pub window: Cell<usize>,
+    pub done: RefCell<Vec<Done>>,
+}
+
+/// Memory that a stream may change behind a shared reference.
+pub struct Arena(Vec<Cell<u64>>);
+
+impl Arena {
+    /// Each word differs from its neighbours.
+    pub fn new(size: usize, seed: u64) -> Self {
+        let arena = Self(vec![Cell::new(0); size.div_ceil(8)]);
+        arena.reset(seed);
+        arena
+    }
+
+    pub fn reset(&self, seed: u64) {
+        for (word, index) in self.0.iter().zip(1u64..) {
+            word.set((index ^ seed << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        }
+    }
+
+    pub fn address(&self, offset: usize) -> u64 {
+        (self.0.as_ptr().expose_provenance() + offset) as u64
+    }
+
+    pub fn segment(&self, key: u32, part: Range<usize>) -> Segment {
+        let (virtual_address, segment_length) = (self.address(part.start), part.len() as u32);
+        Segment { virtual_address, segment_length, lmr_context: key }
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        self.0.iter().flat_map(|word| word.get().to_ne_bytes()).collect()
+    }
+
+    /// The caller keeps the arena for as long as it uses the grant.
+    pub fn grant(&self, zone: u64, channel: Option<u32>, part: Range<usize>, it: Access) -> Grant {
+        assert!(part.end <= 8 * self.0.len());
+        // SAFETY: the range lies in cells, which may change behind a reference.
+        unsafe { Grant::new(zone, channel, self.address(part.start)..self.address(part.end), it) }
+    }
+}
+
+pub fn open_stream(crc: bool, reads: u16) -> Stream {
+    let queue = QueueShape { depth: 64, segments: MAX_SEGMENTS as u32 };
+    let shape = Shape { requests: queue, receives: queue, reads_in: 0, reads_out: 0 };
+    let mut stream = Stream::new(OWNER, OWNER.zone, &shape, 64).unwrap();
+    let role = Role::Initiator;
+    stream.start(Terms { role, crc, reads_in: reads, reads_out: reads, ready: None });
+    stream
+}
+
+/// `segments` lie in an arena.
+pub fn post(stream: &mut Stream, id: u64, operation: Operation<'_, ()>, segments: &[Segment]) {
+    let length = total_length(segments) as u32;
+    // SAFETY: an arena is readable.
+    assert!(unsafe { stream.post(&Work { id, operation, segments, length, flags: Flags(0) }) });
+}
+
+impl Rig {
+    /// Lets `stream` read all that is in the inbox, or as much as it wants.
+    pub fn feed(&self, stream: &mut Stream) -> Step {
+        while stream.receive(self)? > 0 {}
+        Ok(())
+    }
+}
+
+impl Host for Rig {
+    fn grants(&self) -> &Grants {
+        &self.grants
+    }
+
+    fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    fn read(&self, pieces: &[Writable<'_>]) -> io::Result<usize> {
+        let inbox = &mut *self.inbox.borrow_mut();
+        if inbox.is_empty() && !self.closed.get() {
+            return Err(io::Error::from_raw_os_error(libc::EAGAIN));
+        }
+        let all = inbox.make_contiguous();
+        let left = pieces.iter().fold(&*all, |bytes, piece| piece.fill(bytes, 0)).len();
+        Ok(inbox.drain(..inbox.len() - left).len())
+    }
+
+    fn write(&self, pieces: &[Readable<'_>]) -> io::Result<usize> {
+        let outbox = &mut *self.outbox.borrow_mut();
+        let room = self.window.get().saturating_sub(outbox.len());
+        let mut taken = vec![0; room.min(pieces.iter().map(Readable::len).sum())];
+        pieces.iter().fold(&mut taken[..], |rest, piece| piece.copy_to(rest));
+        outbox.extend(&taken);
+        if room == 0 { Err(io::Error::from_raw_os_error(libc::EAGAIN)) } else { Ok(taken.len()) }
+    }
+
+    fn draw(&self, _: &mut Ring<u64>) {}
+
+    fn request_done(&self, id: u64, outcome: Outcome) {
+        self.done.borrow_mut().push(Done::Request(id, outcome));
+    }
+
+    fn receive_done(&self, id: u64, outcome: Outcome, length: u32, solicited: bool) {
+        self.done.borrow_mut().push(Done::Receive(id, outcome, length, solicited));
+    }
+}
+
+/// The victim's memory is eight such blocks. Block `n`, less a guard at each end, has key `n`.
+pub const BLOCK: usize = 1024;
+const GUARD: usize = 64;
+/// Keys 1 to 3: open to the peer, a window that it may invalidate, and our own buffers.
+const CHANGEABLE: Range<usize> = 1..4;
+
+/// All that a peer's bytes have brought about.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub end: End,
+    pub done: Vec<Done>,
+    pub memory: Vec<u8>,
+    pub said: Vec<u8>,
+}
+
+/// Gives `bytes` to a stream, once whole and once in parts of the sizes `splits`. Panics unless both
+/// have the same effect, only granted memory changes, and each piece of work ends exactly once.
+///
+/// Tagged offsets count from the start of the victim's memory, and a CRC of zero is filled in.
+pub fn assault(bytes: &[u8], splits: &[usize], crc: bool) -> Verdict {
+    let arena = Arena::new(8 * BLOCK, 0);
+    let (bytes, before) = (relocate(bytes, arena.address(0)), arena.bytes());
+    let whole = suffer(&arena, &bytes, &[usize::MAX], crc);
+    arena.reset(0);
+    assert_eq!(whole, suffer(&arena, &bytes, splits, crc));
+    for (at, (old, new)) in before.iter().zip(&whole.memory).enumerate() {
+        let inside = (GUARD..BLOCK - GUARD).contains(&(at % BLOCK));
+        assert!(old == new || (inside && CHANGEABLE.contains(&(at / BLOCK))), "byte {at} changed");
+    }
+    let ids = |wanted: bool| {
+        let ids = whole.done.iter().filter_map(move |done| match *done {
+            Done::Request(id, _) => (!wanted).then_some(id),
+            Done::Receive(id, ..) => wanted.then_some(id),
+        });
+        ids.collect::<Vec<_>>()
+    };
+    assert_eq!((ids(false), ids(true)), (vec![0, 1, 2], vec![0, 1, 2, 3]));
+    whole
+}
+
+fn suffer(arena: &Arena, mut bytes: &[u8], splits: &[usize], crc: bool) -> Verdict {
+    let mut rig = Rig { window: Cell::new(usize::MAX), ..Rig::default() };
+    let local = Access { local_write: true, ..Access::default() };
+    let readable = Access { remote_read: true, ..Access::default() };
+    let grants = [(1, None, ALL), (1, Some(1), ALL), (1, None, local), (1, None, readable)];
+    let foreign = [(2, None, ALL), (1, Some(2), ALL)];
+    for (key, (zone, channel, access)) in (1..).zip(grants.into_iter().chain(foreign)) {
+        let part = key * BLOCK + GUARD..(key + 1) * BLOCK - GUARD;
+        rig.grants.insert(key as u32, arena.grant(zone, channel, part, access));
+    }
+    let own = |start, end| arena.segment(3, 3 * BLOCK + start..3 * BLOCK + end);
+    let (mut stream, there) = (open_stream(crc, MAX_READS), Remote { address: 0, key: 9 });
+    stream.post_receive(0, &[own(64, 164), own(164, 164), own(860, 960)]);
+    stream.post_receive(1, &[own(200, 210)]);
+    post(&mut stream, 0, Operation::Read(there), &[own(300, 400), own(500, 600)]);
+    post(&mut stream, 1, Operation::FetchAdd(there, 1), &[own(400, 408)]);
+    post(&mut stream, 2, Operation::Send, &[own(600, 700)]);
+    stream.transmit(&rig).unwrap();
+    rig.outbox.take();
+
+    let mut outcome = Ok(());
+    for &split in splits.iter().cycle() {
+        if bytes.is_empty() || outcome.is_err() {
+            break;
+        }
+        let (part, rest) = bytes.split_at(split.clamp(1, bytes.len()));
+        rig.inbox.borrow_mut().extend(part);
+        (outcome, bytes) = (rig.feed(&mut stream), rest);
+    }
+    stream.post_receive(2, &[own(700, 850)]);
+    stream.post_receive(3, &[]);
+    rig.closed.set(true);
+    let outcome = outcome.and_then(|()| stream.resume(&rig));
+    let outcome = outcome.and_then(|()| stream.transmit(&rig)).and_then(|_| rig.feed(&mut stream));
+    let end = outcome.err().map_or(End::Closed, |end| *end);
+    let farewell = stream.end(&end, &rig);
+    stream.flush(&rig);
+    let said = rig.outbox.take().into_iter().chain(farewell).collect();
+    Verdict { end, done: rig.done.take(), memory: arena.bytes(), said }
+}
+
+fn relocate(bytes: &[u8], base: u64) -> Vec<u8> {
+    let mut bytes = bytes.to_vec();
+    let mut rest = &mut bytes[..];
+    while let Some(size) = frame::announced_size(rest).filter(|&size| size <= rest.len()) {
+        let (whole, later) = rest.split_at_mut(size);
+        if let Ok(mut frame) = Frame::parse(whole)
+            && let Message::Write(tag)
+            | Message::ReadRequest { source: tag, .. }
+            | Message::AtomicRequest { target: tag, .. } = &mut frame.message
+            && tag.offset < 1 << 32
+        {
+            tag.offset += base;
+            frame.encode_head(whole);
+        }
+        if whole.ends_with(&[0; 4]) {
+            frame::seal(whole);
+        }
+        rest = later;
+    }
+    bytes
+}

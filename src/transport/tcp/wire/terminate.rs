@@ -1,0 +1,138 @@
+//! The message that ends a connection and says why.
+//!
+//! ```text
+//! layer, type | code | M D R 0.. (2) | [the offending frame's length, DDP header, [read request]]
+//! ```
+
+use std::fmt;
+
+use super::{
+    Fields,
+    frame::{Frame, Message, TAGGED, TAGGED_HEAD, UNTAGGED_HEAD, announced_size, queue},
+};
+
+const HAS_LENGTH: u8 = 0x80;
+const HAS_DDP_HEADER: u8 = 0x40;
+const HAS_RDMAP_HEADER: u8 = 0x20;
+
+/// Layer, error type and error code, as they stand on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cause(pub u16);
+
+macro_rules! causes {
+    ($($name:ident = $value:literal, $words:literal;)*) => {
+        impl Cause {
+            $(pub const $name: Self = Self($value);)*
+        }
+
+        impl fmt::Display for Cause {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                let words = match *self {
+                    $(Self::$name => $words,)*
+                    _ => "an error",
+                };
+                write!(f, "{words} (iWARP code {:#06x})", self.0)
+            }
+        }
+    };
+}
+
+causes! {
+    LOCAL = 0x0000, "a local failure";
+    SOURCE_KEY = 0x0100, "an unknown key";
+    SOURCE_BOUNDS = 0x0101, "a range outside the key's memory";
+    RIGHTS = 0x0102, "a key that lacks the right";
+    SOURCE_FOREIGN = 0x0103, "a key of another zone or endpoint";
+    SOURCE_WRAP = 0x0104, "a range that wraps";
+    CANNOT_INVALIDATE = 0x0109, "a key that cannot be invalidated";
+    RDMAP_VERSION = 0x0205, "an unknown RDMAP version";
+    UNEXPECTED_OPCODE = 0x0206, "an unexpected opcode";
+    MALFORMED = 0x0207, "a malformed message";
+    SINK_KEY = 0x1100, "an unknown key";
+    SINK_BOUNDS = 0x1101, "a range outside the key's memory";
+    SINK_FOREIGN = 0x1102, "a key of another zone or endpoint";
+    SINK_WRAP = 0x1103, "a range that wraps";
+    TAGGED_VERSION = 0x1104, "an unknown DDP version";
+    BAD_QUEUE = 0x1201, "a wrong queue number";
+    NO_BUFFER = 0x1202, "more messages than there are buffers for";
+    BAD_SEQUENCE = 0x1203, "a wrong sequence number";
+    BAD_OFFSET = 0x1204, "a wrong message offset";
+    TOO_LONG = 0x1205, "a message too long for its buffer";
+    UNTAGGED_VERSION = 0x1206, "an unknown DDP version";
+    TRUNCATED = 0x2001, "a stream that ends inside a frame";
+    BAD_CRC = 0x2002, "a wrong CRC";
+    BAD_GREETING = 0x2004, "a demand for MPA markers";
+    TOO_FEW_READS = 0x2006, "a demand for too many RDMA reads in flight";
+    NO_MATCHING_READY = 0x2007, "no ready-to-receive message in common";
+}
+
+impl Cause {
+    /// Whether a key, a range or a right was wrong.
+    pub fn is_protection(self) -> bool {
+        matches!(self.0 >> 8, 0x01 | 0x11) && self != Self::TAGGED_VERSION
+    }
+
+    /// The terminate frame. `offender` is the start of the frame at fault, or empty.
+    pub fn encode(self, offender: &[u8], crc: bool) -> Vec<u8> {
+        let (flags, quoted) = self.quote(offender).unwrap_or((0, &[]));
+        let payload = [&self.0.to_be_bytes()[..], &[flags, 0], quoted].concat();
+        Frame { message: Message::Terminate, last: true, length: payload.len() }
+            .encode(&payload, crc)
+    }
+
+    fn quote(self, offender: &[u8]) -> Option<(u8, &[u8])> {
+        // A frame that MPA finds fault with has no headers to trust.
+        if self.0 >> 12 == 2 {
+            return None;
+        }
+        let flags = HAS_LENGTH | HAS_DDP_HEADER;
+        let (flags, size) = match Frame::parse(offender).map(|frame| frame.message) {
+            Ok(read @ Message::ReadRequest { .. }) => (flags | HAS_RDMAP_HEADER, read.head_size()),
+            _ if offender.get(2)? & TAGGED != 0 => (flags, TAGGED_HEAD),
+            _ => (flags, UNTAGGED_HEAD),
+        };
+        let quoted = offender.get(..size)?;
+        (size < announced_size(offender)?).then_some((flags, quoted))
+    }
+}
+
+/// What a peer's terminate says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Complaint {
+    pub cause: Cause,
+    pub about: Option<Subject>,
+}
+
+/// The message of ours that a terminate quotes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    Tagged { key: u32 },
+    Untagged { queue: u32, sequence: u32 },
+}
+
+impl Complaint {
+    pub fn parse(payload: &[u8]) -> Self {
+        let mut fields = Fields(payload);
+        let cause = fields.u16().map_or(Cause::MALFORMED, Cause);
+        let mut subject = || {
+            let [flags, _, _, _, ddp, _] = fields.take()?;
+            let key = fields.u32().filter(|_| flags & HAS_DDP_HEADER != 0)?;
+            Some(match ddp & TAGGED {
+                0 => Subject::Untagged { queue: fields.u32()?, sequence: fields.u32()? },
+                _ => Subject::Tagged { key },
+            })
+        };
+        Self { cause, about: subject() }
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Tagged { key } => write!(f, "RDMA write with key {key:#x}"),
+            Self::Untagged { queue: queue::SENDS, .. } => f.write_str("send"),
+            Self::Untagged { queue: queue::QUESTIONS, .. } => f.write_str("RDMA read or atomic"),
+            Self::Untagged { .. } => f.write_str("response"),
+        }
+    }
+}
