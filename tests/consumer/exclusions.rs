@@ -1,0 +1,39 @@
+//! Every test that does not run everywhere, and why.
+
+use support::{Fabric::*, *};
+
+const ON_FABRICS: &[(&str, &[Fabric], &str)] = &[
+    ("adapter::limits_are_the_devices_own", &[Tcp], "there is no device"),
+    ("places::a_verbs_device_and_its_port", &[Tcp], "there is no device"),
+    (
+        "faults::exceeding_the_locked_memory_limit_is_named_in_the_log",
+        &[Tcp],
+        "no memory is locked",
+    ),
+    ("variables::cm_tos_marks_outgoing_connections", &[Roce], "one guest has no packet to look at"),
+    ("transfers::a_send_waits_for_a_late_receive", &[Iwarp], "iWARP ends the connection instead"),
+    ("extensions::a_write_with_immediate_uses_up_a_receive", &[Iwarp], "it has no immediates"),
+    ("extensions::atomics_return_the_old_value", &[Iwarp], "it has no atomics"),
+    ("extensions::additions_from_several_connections_are_atomic", &[Iwarp], "it has no atomics"),
+    ("windows::a_send_can_invalidate_the_peers_window", &[Iwarp], "it has no memory windows"),
+    ("windows::an_invalidated_key_is_dead_at_once", &[Iwarp], "it has no memory windows"),
+    ("windows::invalidation_is_refused_where_the_device_lacks_it", &[Tcp, Roce], "both have it"),
+];
+
+pub fn changes_the_system(test: &str) -> bool {
+    test.starts_with("guest::")
+}
+
+/// Why `test` cannot run here, if it cannot.
+pub fn reason(test: &str) -> Option<&'static str> {
+    if changes_the_system(test) && !in_guest() {
+        return Some("it changes the system, so it runs only in the guest");
+    }
+    ON_FABRICS.iter().find(|row| row.0 == test && row.1.contains(&fabric())).map(|row| row.2)
+}
+
+/// Exclusions of tests that do not exist.
+pub fn stale(tests: &[runner::Test]) -> impl Iterator<Item = String> {
+    let unknown = ON_FABRICS.iter().filter(|row| tests.iter().all(|test| test.name() != row.0));
+    unknown.map(|row| format!("{} is excluded, but there is no such test", row.0))
+}

@@ -1,0 +1,75 @@
+//! The provider's behaviour, as a consumer sees it through the real libdat2.
+//!
+//! ```text
+//! cargo test --release --test consumer [-- PART_OF_A_NAME...]    on tcp
+//! tests/lab/consumer-suite                                       in the guest
+//! ```
+//!
+//! `DAPL_TEST_FABRIC` is `tcp`, `roce` or `iwarp`. `DAPL_TEST_LIBRARY` names the provider; by
+//! default it is target/release/libdaplrs.so, which must be built first.
+
+mod coverage;
+mod exclusions;
+
+use std::process::ExitCode;
+
+macro_rules! suites {
+    ($($module:ident),*) => { [$($module::TESTS),*].concat() };
+}
+
+mod adapter;
+mod arguments;
+mod connections;
+mod demands;
+mod dispatchers;
+mod endpoints;
+mod example;
+mod extensions;
+mod faults;
+mod guest;
+mod memory;
+mod notifiers;
+mod places;
+mod service_points;
+mod shared_queues;
+mod threads;
+mod transfers;
+mod variables;
+mod waiting;
+mod windows;
+
+fn main() -> ExitCode {
+    // The longest come first, so that the others run beside them.
+    let tests = suites![
+        waiting,
+        example,
+        faults,
+        demands,
+        adapter,
+        arguments,
+        places,
+        variables,
+        dispatchers,
+        notifiers,
+        endpoints,
+        connections,
+        service_points,
+        transfers,
+        memory,
+        windows,
+        shared_queues,
+        extensions,
+        threads,
+        guest
+    ];
+    let report = support::runner::run(&tests, exclusions::reason, exclusions::changes_the_system);
+    let mut problems: Vec<_> = exclusions::stale(&tests).collect();
+    if !report.filtered {
+        problems.extend(coverage::gaps(&report));
+    }
+    if report.passed.is_empty() {
+        problems.push("no test passed".into());
+    }
+    problems.iter().for_each(|problem| println!("FAILED   {problem}"));
+    ExitCode::from(u8::from(!report.failed.is_empty() || !problems.is_empty()))
+}

@@ -1,0 +1,213 @@
+//! Watching this process from outside the provider: its threads, descriptors, log and CPU time.
+
+use std::{
+    env,
+    ffi::CString,
+    fs::{self, File},
+    io,
+    os::{
+        fd::{AsFd, RawFd},
+        unix::{ffi::OsStringExt, fs::FileExt},
+    },
+    process::{self, Command},
+    sync::atomic::{AtomicI32, Ordering::SeqCst},
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::{PATIENCE, library};
+
+/// Blocks until `condition` holds.
+#[track_caller]
+pub fn eventually(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "this never came true");
+        thread::sleep(Duration::from_micros(500));
+    }
+}
+
+/// A thread that is inside a blocking call.
+pub struct Sleeper(i32);
+
+impl Sleeper {
+    /// `None` once the thread has ended.
+    fn sleeps(&self) -> Option<bool> {
+        let stat = fs::read_to_string(format!("/proc/self/task/{}/stat", self.0)).ok()?;
+        Some(stat.rsplit_once(") ")?.1.starts_with('S'))
+    }
+
+    /// Asserts that the call goes on blocking.
+    #[track_caller]
+    pub fn sleeps_on(&self) {
+        thread::sleep(crate::A_WHILE);
+        eventually(|| self.sleeps().expect("the call has returned"));
+    }
+
+    /// Sends it a signal whose handler does nothing.
+    pub fn interrupt(&self) {
+        extern "C" fn ignore(_: i32) {}
+        // SAFETY: the handler is safe in any context, and the thread is ours.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            action.sa_sigaction = ignore as *const () as usize;
+            assert_eq!(libc::sigaction(libc::SIGUSR1, &action, std::ptr::null_mut()), 0);
+            assert_eq!(libc::syscall(libc::SYS_tgkill, process::id(), self.0, libc::SIGUSR1), 0);
+        }
+    }
+}
+
+/// Runs `call` on another thread and, once that sleeps, `meanwhile` on this one. The call must then
+/// return well before [`PATIENCE`], so that a timeout cannot hide a lost wake-up.
+#[track_caller]
+pub fn while_blocked<T: Send>(
+    call: impl FnOnce() -> T + Send,
+    meanwhile: impl FnOnce(&Sleeper),
+) -> T {
+    let id = AtomicI32::new(0);
+    thread::scope(|scope| {
+        let blocked = scope.spawn(|| {
+            // SAFETY: it has no preconditions.
+            id.store(unsafe { libc::gettid() }, SeqCst);
+            call()
+        });
+        eventually(|| id.load(SeqCst) != 0);
+        let sleeper = Sleeper(id.load(SeqCst));
+        eventually(|| sleeper.sleeps().expect("the call did not block"));
+        meanwhile(&sleeper);
+        let start = Instant::now();
+        let result = blocked.join().unwrap();
+        assert!(start.elapsed() < PATIENCE / 2, "the blocked call was not woken");
+        result
+    })
+}
+
+/// Runs `work(0)` to `work(count - 1)` at once.
+pub fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
+    let (work, start) = (&work, &std::sync::Barrier::new(count));
+    thread::scope(|scope| {
+        for index in 0..count {
+            scope.spawn(move || {
+                start.wait();
+                work(index);
+            });
+        }
+    });
+}
+
+/// Asserts that, for a third of a second, the threads of a process (other than the caller) neither
+/// spin nor keep waking.
+#[track_caller]
+pub fn assert_idle(pid: u32) {
+    const WINDOW: Duration = Duration::from_millis(333);
+    let caller = fs::canonicalize("/proc/thread-self").unwrap();
+    let usage = || {
+        let tasks = fs::read_dir(format!("/proc/{pid}/task")).unwrap().map(|it| it.unwrap().path());
+        tasks.filter(|task| *task != caller).fold((0, 0), |(time, runs), task| {
+            let stat = fs::read_to_string(task.join("schedstat")).unwrap();
+            let fields: Vec<u64> = stat.split_whitespace().map(|it| it.parse().unwrap()).collect();
+            (time + fields[0], runs + fields[2])
+        })
+    };
+    let before = usage();
+    assert_ne!(before, (0, 0), "this kernel keeps no scheduler statistics");
+    thread::sleep(WINDOW);
+    let after = usage();
+    let (time, runs) = (Duration::from_nanos(after.0 - before.0), after.1 - before.1);
+    assert!(time < WINDOW / 10 && runs <= 10, "{time:?} of CPU in {runs} turns while idle");
+}
+
+pub fn is_readable(fd: RawFd, within: Duration) -> bool {
+    let mut watched = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+    // SAFETY: one entry is passed.
+    assert!(unsafe { libc::poll(&mut watched, 1, within.as_millis() as i32) } >= 0);
+    assert_eq!(watched.revents & !libc::POLLIN, 0);
+    watched.revents != 0
+}
+
+/// What a leak would raise.
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    pub descriptors: usize,
+    pub threads: usize,
+    /// Bytes in use on the C heap, which Rust's allocator uses too.
+    pub heap: usize,
+    pub mappings: usize,
+}
+
+impl Footprint {
+    pub fn now() -> Self {
+        let count = |folder| fs::read_dir(folder).unwrap().count();
+        // SAFETY: it has no preconditions.
+        let heap = unsafe { libc::mallinfo2() };
+        Self {
+            descriptors: count("/proc/self/fd"),
+            threads: count("/proc/self/task"),
+            heap: heap.uordblks + heap.hblkhd,
+            mappings: fs::read_to_string("/proc/self/maps").unwrap().lines().count(),
+        }
+    }
+
+    /// Asserts that nothing has grown since, but the heap by `slack` bytes.
+    #[track_caller]
+    pub fn assert_flat(self, slack: usize) {
+        // A joined thread stays listed for a moment.
+        eventually(|| fs::read_dir("/proc/self/task").unwrap().count() <= self.threads);
+        let now = Self::now();
+        let flat = now.descriptors == self.descriptors && now.heap <= self.heap + slack;
+        assert!(flat && now.mappings <= self.mappings + 8, "{self:?} became {now:?}");
+    }
+}
+
+/// All that this test has written to standard error, where the provider logs.
+pub fn log() -> String {
+    let file = File::from(io::stderr().as_fd().try_clone_to_owned().unwrap());
+    let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
+    file.read_exact_at(&mut bytes, 0).unwrap();
+    String::from_utf8(bytes).unwrap()
+}
+
+/// Asserts that exactly one line of the log has all these words.
+#[track_caller]
+pub fn logged_once(words: &[&str]) {
+    assert_eq!(times_logged(words), 1, "lines with {words:?}");
+}
+
+pub fn times_logged(words: &[&str]) -> usize {
+    log().lines().filter(|line| words.iter().all(|word| line.contains(word))).count()
+}
+
+/// Only while no IA is open.
+pub fn set_variable(name: &str, value: &str) {
+    // SAFETY: with no IA open, a test has one thread.
+    unsafe { env::set_var(name, value) };
+}
+
+/// Sets the soft limit, as `ulimit -S` does, and gives the former one.
+pub fn set_limit(resource: libc::__rlimit_resource_t, value: u64) -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls get a valid structure.
+    unsafe {
+        assert_eq!(libc::getrlimit(resource, &mut limit), 0);
+        assert_eq!(libc::setrlimit(resource, &libc::rlimit { rlim_cur: value, ..limit }), 0);
+    }
+    limit.rlim_cur
+}
+
+/// Maps the provider ahead of libdat2. That opens no device and starts no thread.
+pub fn load_provider() {
+    let path = CString::new(library().into_os_string().into_vec()).unwrap();
+    // SAFETY: the path ends in NUL, and so does the message of a failure.
+    unsafe {
+        let loaded = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY);
+        assert!(!loaded.is_null(), "{}: run `make` first", crate::text(libc::dlerror()));
+    }
+}
+
+/// Runs a program that must succeed, and gives its output.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
