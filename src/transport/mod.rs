@@ -29,7 +29,7 @@ use std::{
 
 pub use attributes::{Attributes, Fabric, Features, Limits, PrivateDataLimits};
 pub use work::{
-    Access, Completion, Flags, Keys, Operation, Outcome, Remote, Segment, Status, Work,
+    Access, Completion, Flags, Keys, Operation, Outcome, QueueShape, Remote, Segment, Shape, Status, Work,
     total_length,
 };
 
@@ -207,24 +207,6 @@ pub struct ChannelPlan<'a, T: Transport> {
     /// Takes the place of the channel's own receive queue.
     pub shared: Option<&'a T::SharedQueue>,
     pub observer: Observer<ChannelEvent>,
-}
-
-/// The sizes of a channel. Depths may be 0; segment counts are at least 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Shape {
-    /// The queue holds one more than this: the caller's own [`Operation::Nothing`].
-    pub requests: QueueShape,
-    pub receives: QueueShape,
-    /// RDMA reads and atomics in flight, as target and as origin. As on the stock provider, the
-    /// accepting side ignores its own and grants what the peer asks for.
-    pub reads_in: u32,
-    pub reads_out: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct QueueShape {
-    pub depth: u32,
-    pub segments: u32,
 }
 
 /// Receives that many channels draw on. One that a channel has begun to fill when it stops is

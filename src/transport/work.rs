@@ -1,4 +1,4 @@
-//! Work requests and their completions.
+//! Work queues, their requests and their completions.
 #![forbid(unsafe_code)]
 
 use dat_sys::*;
@@ -9,6 +9,24 @@ pub type Segment = DAT_LMR_TRIPLET;
 #[inline(always)]
 pub fn total_length(segments: &[Segment]) -> u64 {
     segments.iter().map(|segment| u64::from(segment.segment_length)).sum()
+}
+
+/// The sizes of a channel. Depths may be 0; segment counts are at least 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Shape {
+    /// The queue holds one more than this: the caller's own [`Operation::Nothing`].
+    pub requests: QueueShape,
+    pub receives: QueueShape,
+    /// RDMA reads and atomics in flight, as target and as origin. As on the stock provider, the
+    /// accepting side ignores its own and grants what the peer asks for.
+    pub reads_in: u32,
+    pub reads_out: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct QueueShape {
+    pub depth: u32,
+    pub segments: u32,
 }
 
 /// One request for a channel's send queue. Its borrows end with the post.
