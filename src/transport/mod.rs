@@ -29,8 +29,8 @@ use std::{
 
 pub use attributes::{Attributes, Fabric, Features, Limits, PrivateDataLimits};
 pub use work::{
-    Access, Completion, Flags, Keys, Operation, Outcome, QueueShape, Remote, Segment, Shape, Status, Work,
-    total_length,
+    Access, Completion, Flags, Keys, Operation, Outcome, QueueShape, Remote, Segment, Shape,
+    Status, Work, total_length,
 };
 
 use crate::{
