@@ -27,7 +27,7 @@ Exit status:
 /// trips, and check every byte. The client chooses the test, and the server follows it. Any DAT 2.0
 /// provider will do.
 #[derive(Parser)]
-#[command(name = "dtest-rs", version, after_help = EPILOGUE)]
+#[command(name = "dtest-rs", version, after_help = EPILOGUE, max_term_width = 100)]
 #[command(disable_help_flag = true, disable_help_subcommand = true)]
 #[command(args_conflicts_with_subcommands = true)]
 pub struct Cli {
@@ -37,7 +37,6 @@ pub struct Cli {
     pub test: TestArgs,
     /// Print help
     #[arg(long, short_alias = 'U', action = ArgAction::Help, global = true)]
-    #[arg(help_heading = "Options")]
     help: Option<bool>,
 }
 
@@ -148,7 +147,8 @@ pub struct TestArgs {
     pub first: Option<First>,
     /// Try each order of --first on fresh connections, and give a verdict on each
     #[arg(long, help_heading = "Test")]
-    #[arg(conflicts_with_all = ["first", "write_only", "unidirectional", "pingpong", "size", "count"])]
+    #[arg(conflicts_with_all = ["first", "write_only", "unidirectional", "pingpong"])]
+    #[arg(conflicts_with_all = ["size", "count"])]
     pub p2p: bool,
     /// Connections for each order of --p2p
     #[arg(long, value_name = "N", default_value_t = 10, requires = "p2p", help_heading = "Test")]
@@ -168,7 +168,7 @@ pub struct TestArgs {
     #[arg(short, long, value_name = "SECONDS", default_value = "0", help_heading = "Waiting")]
     #[arg(value_parser = seconds)]
     pub delay: Duration,
-    /// The limit on every wait, that for the other end to start included
+    /// The limit on every wait, including the wait for the other end to start
     #[arg(long, value_name = "SECONDS", default_value = "60", help_heading = "Waiting")]
     #[arg(value_parser = limit)]
     pub timeout: Duration,

@@ -17,6 +17,8 @@ pub enum Kind {
     Connection,
     /// Nothing listens at the server's address, as far as this end can tell.
     NoListener,
+    /// The peer told of a failure of its own.
+    Peer,
     Interrupted,
 }
 

@@ -33,10 +33,7 @@ pub fn replace_our_lines(path: &Path, entries: &[Entry]) -> Result<()> {
         Some(_) => ConfFile::read(Some(&path))?,
         None => ConfFile::parse(path.clone(), &[]),
     };
-    if !old.is_text() {
-        return Err(Failure::new(format!("{shown} is not plain text, so it was left alone"))
-            .because("it is in UTF-16; `dtest-rs doctor` shows its lines"));
-    }
+    old.require_text()?;
 
     let others: Vec<_> =
         old.lines.iter().filter(|l| !is_ours(l)).flat_map(|l| l.bytes.clone()).collect();

@@ -8,7 +8,7 @@ use std::{
 
 use super::Entry;
 use crate::{
-    failure::{Context, Result},
+    failure::{Context, Failure, Result},
     probe,
 };
 
@@ -73,9 +73,18 @@ impl ConfFile {
         self.lines.iter().flat_map(|line| &line.bytes).copied().collect()
     }
 
-    /// dat.conf holds no zero byte, and UTF-16 text is full of them.
+    /// About half the bytes of UTF-16 text are zero. A stray zero byte does libdat2 no harm.
     pub fn is_text(&self) -> bool {
-        !self.lines.iter().any(|line| line.bytes.contains(&0))
+        let bytes = self.bytes();
+        bytes.iter().filter(|&&byte| byte == 0).count() <= bytes.len() / 8
+    }
+
+    pub fn require_text(&self) -> Result<()> {
+        if self.is_text() {
+            return Ok(());
+        }
+        Err(Failure::new(format!("{} is not plain text", self.path.display()))
+            .because("it was saved as UTF-16; `dtest-rs doctor` shows its lines"))
     }
 }
 

@@ -2,14 +2,28 @@
 //! job scripts keep their entry names.
 
 use super::{
-    ConfFile, Provider,
+    ConfFile, Entry, Provider,
     entry::{Api, OUR_VERSION, field},
     mistakes,
 };
-use crate::output;
+use crate::{
+    failure::{Failure, Result},
+    output,
+};
 
 /// The new file, and what the administrator has to know about it.
-pub fn migrate(file: &ConfFile, library: &str) -> (Vec<u8>, Vec<String>) {
+pub fn migrate(file: &ConfFile, library: &str) -> Result<(Vec<u8>, Vec<String>)> {
+    file.require_text()?;
+    // A stock entry on a line that cannot be read would stay behind unnoticed.
+    let is_read = |line| file.entries().any(|(number, _)| number == line);
+    let mut unread = mistakes(file).into_iter().filter(|mistake| !is_read(mistake.line));
+    if let Some(mistake) = unread.find(|mistake| mistake.fixed.iter().any(Entry::is_stock)) {
+        let (path, line) = (file.path.display(), mistake.line);
+        return Err(Failure::new(format!(
+            "{path} line {line}: {}. Correct the file as `dtest-rs doctor` says, and migrate again",
+            mistake.text
+        )));
+    }
     let mut text = Vec::new();
     let (mut moved, mut notes) = (Vec::new(), Vec::new());
     let mut old_api = Vec::new();
@@ -47,11 +61,11 @@ pub fn migrate(file: &ConfFile, library: &str) -> (Vec<u8>, Vec<String>) {
             "a ucm entry that is used for UD (as by I_MPI_DAPL_UD) cannot move, since daplrs has \
              no UD. Keep the old line for any such entry",
         ),
-        (broken, "not usable as written; correct it as `dtest-rs doctor` says, and migrate again"),
+        (broken, "not usable as written; see `dtest-rs doctor`"),
     ] {
         if !lines.is_empty() {
             notes.push(format!("{}: {note}", output::lines(&lines)));
         }
     }
-    (text, notes)
+    Ok((text, notes))
 }

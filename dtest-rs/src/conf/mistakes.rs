@@ -72,12 +72,8 @@ fn not_text(file: &ConfFile) -> Mistake {
     };
     let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(decode).collect();
     let fixed = repair(&String::from_utf16_lossy(&units));
-    if fixed.is_empty() {
-        let line = file.lines.iter().find(|line| line.bytes.contains(&0)).map_or(1, |l| l.number);
-        let text = "a zero byte: this is not a plain text file".into();
-        return Mistake { line, is_fatal: true, text, fixed };
-    }
-    let text = format!("the file is in {encoding}, which libdat2 cannot read; save it as UTF-8");
+    let text =
+        format!("the file seems to be {encoding}, which libdat2 cannot read; save it as UTF-8");
     Mistake { line: 1, is_fatal: true, text, fixed }
 }
 
@@ -103,7 +99,10 @@ fn syntax(line: &Line, is_continued: bool) -> Vec<String> {
         whole.trim_end_matches(['\r', '\n']).contains('\r'),
         "lines end in a bare CR, so libdat2 reads them as one",
     );
-    note(code.ends_with('\r'), "a CRLF line end, whose CR libdat2 takes for one more field");
+    note(
+        code.ends_with('\r'),
+        "a CRLF line end, whose CR libdat2 takes for one more field (dos2unix mends this)",
+    );
     note(visible.contains(TYPOGRAPHIC_QUOTES), "typographic quotes, where libdat2 knows only \"");
     note(
         line.fields.iter().any(|f| f.text.starts_with('\'')) && !visible.is_empty(),

@@ -21,7 +21,7 @@ pub const TCP_ADVICE: &str = "An entry with transport=tcp needs no device: `dtes
 pub fn main(args: &ConfArgs) -> Result<()> {
     let library = args.library.clone().unwrap_or_else(library);
     if args.migrate {
-        let (text, notes) = migrate::migrate(&ConfFile::read(args.file.as_deref())?, &library);
+        let (text, notes) = migrate::migrate(&ConfFile::read(args.file.as_deref())?, &library)?;
         output::bytes(&text);
         notes.iter().for_each(|note| eprintln!("dtest-rs: {note}"));
         return Ok(());

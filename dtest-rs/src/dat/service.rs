@@ -76,7 +76,7 @@ impl Request {
     }
 
     pub fn accept(mut self, endpoint: &Endpoint, answer: &[u8]) -> Result<()> {
-        // After a failed accept the stock provider has freed the request, so it is never used again.
+        // The stock provider frees the request even if the accept fails.
         let handle = std::mem::replace(&mut self.handle, DAT_HANDLE_NULL);
         let (size, bytes) = (answer.len() as DAT_COUNT, answer.as_ptr().cast_mut().cast());
         // SAFETY: the request and the EP are live, and the provider only reads the answer.

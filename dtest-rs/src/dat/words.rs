@@ -98,7 +98,8 @@ pub fn event(number: DAT_EVENT_NUMBER) -> Failure {
         DAT_CONNECTION_EVENT_BROKEN => ("the connection broke", PEER_GONE),
         DAT_CONNECTION_EVENT_TIMED_OUT => (
             "the server did not answer in time",
-            "the server is down, or slow to accept, or a firewall drops the packets",
+            "the address is not that of the server's RDMA interface, the server is down or slow to \
+             accept, or a firewall drops the packets",
         ),
         DAT_CONNECTION_EVENT_UNREACHABLE => ("the peer is unreachable", NO_ROUTE),
         DAT_ASYNC_ERROR_EVD_OVERFLOW => ("an event queue overflowed", "a fault in the provider"),
@@ -127,7 +128,10 @@ pub fn completion(operation: &str, status: DAT_DTO_COMPLETION_STATUS) -> Failure
         DAT_DTO_ERR_LOCAL_PROTECTION => ("was denied its local memory", FAULT),
         DAT_DTO_ERR_BAD_RESPONSE => ("got a malformed response", FAULT),
         DAT_DTO_ERR_REMOTE_ACCESS => ("was denied the peer's memory", PEER_GONE),
-        DAT_DTO_ERR_REMOTE_RESPONDER => ("was refused by the peer's device", SIZES),
+        DAT_DTO_ERR_REMOTE_RESPONDER => (
+            "was refused by the peer's device",
+            "the peer died, or a message was longer than its buffer",
+        ),
         DAT_DTO_ERR_TRANSPORT => (
             "was never acknowledged",
             "the peer died, the link went down, or the two ends' MTUs differ",

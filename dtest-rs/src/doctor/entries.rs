@@ -58,7 +58,7 @@ pub fn check(file: &ConfFile, node: &Node, all: &mut Vec<Finding>) -> Vec<String
             }
         }
     }
-    // Distributions ship lines for every adapter there ever was. A few such lines are the user's own.
+    // Distributions ship lines for every adapter. If there are few, they are the user's own.
     let (stock, own): (Vec<_>, _) = absent.into_iter().partition(|(_, entry, _)| entry.is_stock());
     for (group, kind) in [(stock, "stock entries"), (own, "entries")] {
         if group.len() <= FEW {
@@ -69,7 +69,7 @@ pub fn check(file: &ConfFile, node: &Node, all: &mut Vec<Finding>) -> Vec<String
             findings.push(Finding { lines, ..Finding::new(Level::Note, text) });
         }
     }
-    if file.lines.iter().all(|line| line.entry.is_none()) {
+    if file.lines.iter().all(|line| line.entry.is_none()) && !mistakes.iter().any(|m| m.is_fatal) {
         all.push(Finding::new(Level::Error, format!("{} has no entries", file.path.display())));
     }
     findings.extend(mistakes.into_iter().map(|mistake| {
@@ -99,7 +99,8 @@ fn merge_repeats(findings: Vec<Finding>) -> Vec<Finding> {
 fn refused(entry: &Entry, refusal: &Refusal, node: &Node) -> Finding {
     let fixed = match refusal.obstacle {
         Obstacle::Hardware => Some(relocate(entry, node)),
-        Obstacle::Library => Some(relink(entry)),
+        // Another vendor's parameters would mean nothing to the libraries that we know.
+        Obstacle::Library => entry.version.starts_with("dapl").then(|| relink(entry)),
         Obstacle::Shadowed => Some(Entry { name: format!("{}-2", entry.name), ..entry.clone() }),
         Obstacle::Provider => None,
     };
@@ -153,7 +154,8 @@ fn too_late(file: &ConfFile, line: usize, entry: &Entry) -> Option<Finding> {
         }
     }
     let text = format!(
-        "this is entry {}, past the {LISTED}th, and some programs list no more; move it above line {}",
+        "this is entry {}, past the {LISTED}th, and some programs list no more; move it above \
+         line {}",
         listed.len(),
         listed.get(LISTED - 1)?.0,
     );

@@ -17,29 +17,11 @@ impl Display for Report {
             if let Some(qp_type) = &self.qp_type {
                 write!(f, ", QP type {qp_type}")?;
             }
-            writeln!(f, "\n")?;
-        }
-        for (name, step) in [("RDMA write", &self.rdma_write), ("RDMA read", &self.rdma_read)] {
-            step.iter().try_for_each(|step| stream(f, name, step))?;
-        }
-        for skipped in &self.skipped {
-            writeln!(f, "{:11} skipped: {}", skipped.step, skipped.reason)?;
-        }
-        self.messages.iter().try_for_each(|step| round_trips(f, "Messages", step))?;
-        match &self.write_pingpong[..] {
-            rows @ [RoundTrips { latency_us: Some(_), .. }, _, ..] => table(f, rows)?,
-            rows => rows.iter().try_for_each(|row| round_trips(f, "Ping-pong", row))?,
-        }
-        self.p2p.iter().try_for_each(|order| verdict(f, order))?;
-        if !self.costs.is_empty() {
-            writeln!(f, "\n{:18} {:>6} {:>12}", "Call", "calls", "us each")?;
-        }
-        for cost in &self.costs {
-            let each = cost.total_us / f64::from(cost.calls);
-            writeln!(f, "{:18} {:6} {each:12.1}", cost.call, cost.calls)?;
-        }
-        if self.peer.is_some() {
             writeln!(f)?;
+        }
+        let figures = Figures(self).to_string();
+        if !figures.is_empty() {
+            writeln!(f, "\n{}", figures.trim_start())?;
         }
         self.notes.iter().try_for_each(|note| writeln!(f, "{note}"))?;
         if let Some(failure) = &self.server_failure {
@@ -49,6 +31,34 @@ impl Display for Report {
             Some(failure) => writeln!(f, "FAILED: {failure}"),
             None => writeln!(f, "PASSED"),
         }
+    }
+}
+
+/// The lines of the steps that ran.
+struct Figures<'a>(&'a Report);
+
+impl Display for Figures<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        let Self(report) = self;
+        for (name, step) in [("RDMA write", &report.rdma_write), ("RDMA read", &report.rdma_read)] {
+            step.iter().try_for_each(|step| stream(f, name, step))?;
+        }
+        for skipped in &report.skipped {
+            writeln!(f, "{:11} skipped: {}", skipped.step, skipped.reason)?;
+        }
+        report.messages.iter().try_for_each(|step| round_trips(f, "Messages", step))?;
+        match &report.write_pingpong[..] {
+            rows @ [RoundTrips { latency_us: Some(_), .. }, _, ..] => table(f, rows)?,
+            rows => rows.iter().try_for_each(|row| round_trips(f, "Ping-pong", row))?,
+        }
+        report.p2p.iter().try_for_each(|order| verdict(f, order))?;
+        if !report.costs.is_empty() {
+            writeln!(f, "\n{:18} {:>6} {:>12}", "Call", "calls", "us each")?;
+        }
+        report.costs.iter().try_for_each(|cost| {
+            let each = cost.total_us / f64::from(cost.calls);
+            writeln!(f, "{:18} {:6} {each:12.1}", cost.call, cost.calls)
+        })
     }
 }
 

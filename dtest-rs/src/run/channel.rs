@@ -74,9 +74,10 @@ impl<'a> Channel<'a> {
         let Some(bytes) = bytes.get_mut(..arrival.length) else { return Ok(None) };
         self.contents(&self.memory, arrival)?.read(0, bytes);
         match bytes.strip_prefix(MAGIC) {
-            Some([tag, text @ ..]) if *tag == Tag::Failed as u8 => {
-                Err(Failure::new(format!("the peer failed: {}", output::printable(text))))
-            }
+            Some([tag, text @ ..]) if *tag == Tag::Failed as u8 => Err(Failure::of(
+                Kind::Peer,
+                format!("the peer failed: {}", output::printable(text)),
+            )),
             Some([tag, body @ ..]) => Ok(Some((*tag, body.to_vec()))),
             _ => Ok(None),
         }

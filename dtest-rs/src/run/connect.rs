@@ -17,12 +17,14 @@ use crate::{
     cli::First,
     dat::{Listener, Request, words},
     failure::{Failure, Kind, Result},
+    node::IWARP,
     sys,
 };
 
 /// Connects, and gives the accept's private data.
 pub fn dial(
     link: &mut Link,
+    first: First,
     to: IpAddr,
     port: u16,
     limit: Duration,
@@ -37,6 +39,7 @@ pub fn dial(
         DAT_CONNECTION_EVENT_NON_PEER_REJECTED | DAT_CONNECTION_EVENT_BROKEN => {
             Failure { kind: Kind::NoListener, ..failure }
         }
+        DAT_CONNECTION_EVENT_UNREACHABLE => blame_order(link.run, failure, first),
         DAT_CONNECTION_EVENT_TIMED_OUT => Failure { kind: Kind::TimedOut, ..failure },
         DAT_CONNECTION_EVENT_PEER_REJECTED => {
             let failure = Failure { kind: Kind::Error, ..failure };
@@ -88,16 +91,18 @@ pub fn until_served<T>(
     }
 }
 
-/// Adds the likeliest cause of a connection that is lost around its first messages.
-pub fn blame_order(failure: Failure, first: First) -> Failure {
+/// Adds the order of sending to the causes of a connection that is lost around its first messages.
+pub fn blame_order(run: Run, failure: Failure, first: First) -> Failure {
     if first == First::Client || !matches!(failure.kind, Kind::Connection | Kind::TimedOut) {
         return failure;
     }
-    let otherwise = failure.cause.clone().unwrap_or_default();
-    failure.because(format!(
-        "on iWARP only the client may send first, and here the server does. `--p2p` tests this, and \
-         flow=credits in both ends' dat.conf entries is the remedy. Otherwise, {otherwise}"
-    ))
+    let rule = "only the client may send first, and here the server does; `--p2p` tests this, and \
+        flow=credits in both ends' dat.conf entries is the remedy";
+    let usual = failure.cause.clone().unwrap_or_default();
+    failure.because(match run.adapter.info.fabric.as_deref() {
+        Some(IWARP) => format!("on iWARP {rule}. Otherwise, {usual}"),
+        _ => format!("{usual}. Or, as on iWARP, {rule}"),
+    })
 }
 
 /// Where clients wait for the server.

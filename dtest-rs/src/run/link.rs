@@ -40,7 +40,7 @@ pub struct Link<'a> {
     /// A new client here shows that the current one has given up.
     pub lobby: Option<&'a Lobby>,
     pub arrived: VecDeque<Arrival>,
-    run: Run<'a>,
+    pub run: Run<'a>,
     cno: Option<Cno>,
     queues: Queues,
     /// Requests are numbered from 1, and complete in order.
@@ -289,9 +289,8 @@ impl<'a> Link<'a> {
     }
 
     fn timed_out(&self, what: &str) -> Failure {
-        Failure::of(Kind::TimedOut, format!("{what} within {:?}", self.timeout)).because(
-            "the peer is stopped or gone, the link is down, or --timeout is too short for this test",
-        )
+        Failure::of(Kind::TimedOut, format!("{what} within {:?}", self.timeout))
+            .because("the peer is stopped or gone, the link is down, or --timeout is too short")
     }
 }
 

@@ -118,8 +118,8 @@ fn default_order(run: Run, node: &Node, report: &mut Report) -> First {
         && info.flow.as_deref() != Some("credits");
     if races && run.args.first.is_none() && !run.args.p2p {
         report.notes.push(
-            "Only the client sent first: on soft-iWARP without flow=credits the other orders are \
-             a race. --p2p tries them."
+            "The default here is --first client: on soft-iWARP without flow=credits the other \
+             orders are a race. --p2p tries them."
                 .into(),
         );
         return First::Client;

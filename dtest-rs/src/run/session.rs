@@ -64,8 +64,8 @@ impl<'a> Session<'a> {
             let mut session = Self::new(run, plan, true).map_err(|f| f.during("set up"))?;
             let link = &mut session.channel.link;
             let limit = if patient { left } else { link.timeout } + run.args.delay;
-            let answer = dial(link, to, port, limit, &plan.encode());
-            if !answer.map_err(|f| blame_order(f, plan.first))?.starts_with(&plan.answer()) {
+            let answer = dial(link, plan.first, to, port, limit, &plan.encode());
+            if !answer?.starts_with(&plan.answer()) {
                 return Err(Failure::new("the accept's private data is wrong")
                     .because("another program listens on that port, or the data was corrupted"));
             }
@@ -94,7 +94,7 @@ impl<'a> Session<'a> {
             })?;
             let link = &mut session.channel.link;
             link.lobby = (plan.mode == Mode::Probe).then_some(lobby);
-            pick_up(link, request, &plan.answer()).map_err(|f| blame_order(f, plan.first))?;
+            pick_up(link, request, &plan.answer()).map_err(|f| blame_order(run, f, plan.first))?;
             Ok(session)
         })
     }
@@ -115,7 +115,7 @@ impl<'a> Session<'a> {
         let (run, plan) = (self.run, self.plan);
         let peer_reads = self
             .exchange_keys()
-            .map_err(|failure| blame_order(failure, plan.first).during("exchange keys"))?;
+            .map_err(|failure| blame_order(run, failure, plan.first).during("exchange keys"))?;
         (report.peer, report.qp_type) = self.channel.link.endpoint.query()?;
         self.is_unreliable = report.qp_type.as_deref() == Some("UC");
         if !matches!(plan.mode, Mode::Probe | Mode::Verdict) {

@@ -40,6 +40,8 @@ const READS: u32 = 4;
 const ROUND_TRIPS: u32 = 100;
 /// What follows the text in a buffer that is written.
 const FILLER: u8 = b'b';
+/// What the stock dtest's buffer holds if nobody writes to it.
+const UNWRITTEN: u8 = b'a';
 /// Room for the longest text.
 const TEXT: usize = 32;
 /// Writes and reads go in pieces, so that the stock 4 MiB fit an 8 MiB limit on locked memory.
@@ -52,8 +54,9 @@ pub fn client(run: Run, host: IpAddr, report: &mut Report) -> Result<()> {
     let attempt = |left| {
         let mut peer = StockPeer::new(run, true)?;
         let buffers = peer.buffers(size)?;
-        let answer = dial(&mut peer.link, address, PORT, left + run.args.delay, &greeting(1));
-        if !answer.map_err(|failure| blame_order(failure, First::Both))?.starts_with(&greeting(2)) {
+        let limit = left + run.args.delay;
+        let answer = dial(&mut peer.link, First::Both, address, PORT, limit, &greeting(1))?;
+        if !answer.starts_with(&greeting(2)) {
             return Err(Failure::new("the accept's private data is not the stock dtest's"));
         }
         Ok((peer, buffers))
@@ -61,7 +64,7 @@ pub fn client(run: Run, host: IpAddr, report: &mut Report) -> Result<()> {
     let (mut peer, buffers) = run.step("connect", || until_served(run, address, PORT, attempt))?;
     run.step("exchange keys", || {
         peer.send_triplet(&buffers)?;
-        match peer.receive_triplet().map_err(|failure| blame_order(failure, First::Both))? {
+        match peer.receive_triplet().map_err(|failure| blame_order(run, failure, First::Both))? {
             theirs if theirs == size => Ok(()),
             theirs => {
                 Err(Failure::new(format!("the server's buffer is {theirs} bytes, not {size}"))
@@ -272,7 +275,7 @@ impl<'a> StockPeer<'a> {
         }
         let was_written = self.is_client || !self.run.args.unidirectional;
         let (mut before, rest) =
-            if was_written { (text(self.is_client, "write"), FILLER) } else { (vec![], 0) };
+            if was_written { (text(self.is_client, "write"), FILLER) } else { (vec![], UNWRITTEN) };
         before.resize(TEXT, rest);
         let after = text(!self.is_client, "read");
 

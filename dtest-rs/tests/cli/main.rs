@@ -1,0 +1,11 @@
+//! Runs the built `dtest-rs` as a user does. One test program, so that it is linked once.
+//!
+//! `DAPL_TEST_FABRIC` chooses `tcp` (the default), `roce` or `iwarp`, and `DAPL_TEST_LIBRARY` the
+//! provider.
+
+mod arguments;
+mod conf;
+mod doctor;
+mod failures;
+mod runs;
+mod support;
