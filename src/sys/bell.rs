@@ -48,10 +48,14 @@ pub fn sleep_on<const N: usize>(
     deadline: Option<Instant>,
 ) -> Result<[bool; N]> {
     let mut set = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-    let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-    match poll(&mut set, left.and_then(|left| Timespec::try_from(left).ok()).as_ref()) {
+    match poll(&mut set, time_left(deadline).as_ref()) {
         Ok(_) => Ok(set.map(|fd| !fd.revents().is_empty())),
         Err(Errno::INTR) => Err(Error::INTERRUPTED),
         Err(cause) => Err(Error::lacking(DAT_RESOURCE_DEVICE, "sleep")(cause)),
     }
+}
+
+/// The timeout that makes a system call end at `deadline`.
+pub fn time_left(deadline: Option<Instant>) -> Option<Timespec> {
+    deadline?.saturating_duration_since(Instant::now()).try_into().ok()
 }

@@ -5,7 +5,7 @@ mod signals;
 mod sockaddr;
 mod worker;
 
-pub use bell::{Bell, sleep_on};
+pub use bell::{Bell, sleep_on, time_left};
 pub use signals::write_to_stderr;
 pub use sockaddr::SockAddr;
 pub use worker::Worker;

@@ -29,6 +29,12 @@ impl SockAddr {
         ptr::from_ref(self).cast_mut().cast()
     }
 
+    pub fn len(&self) -> libc::socklen_t {
+        let is_v4 = i32::from(self.0.sin6_family) == AF_INET;
+        (if is_v4 { size_of::<sockaddr_in>() } else { size_of::<sockaddr_in6>() })
+            as libc::socklen_t
+    }
+
     /// Gives `None` for families other than IPv4 and IPv6.
     ///
     /// # Safety

@@ -28,6 +28,7 @@ pub enum Fabric {
     InfiniBand,
     Roce,
     Iwarp,
+    #[expect(dead_code, reason = "until the TCP transport is linked in")]
     Tcp,
 }
 

@@ -16,6 +16,7 @@
 mod attributes;
 mod place;
 pub mod tcp;
+pub mod verbs;
 mod work;
 
 use std::{

@@ -1,0 +1,313 @@
+//! Endpoints.
+//!
+//! An unconnected endpoint is its setup and its early receives. It holds no port and no queue pair:
+//! the thread that calls connect or accept makes a channel, and the connection's end drops it.
+
+mod connection;
+mod machine;
+mod port;
+mod post;
+mod receive;
+mod setup;
+
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc, OnceLock, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+pub use connection::Connect;
+use dat_sys::*;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+pub use port::{Post, Request};
+pub use setup::Parts;
+
+use self::{
+    machine::Phase,
+    port::Port,
+    receive::{EarlyReceive, Watermarks},
+    setup::{Attributes, Setup},
+};
+use super::{
+    counters::Counters,
+    event::Opaque,
+    ia::Ia,
+    object::{Core, FREED, Object, Used},
+    private_data::Lent,
+    sp::communicator,
+};
+use crate::{
+    error::{Error, Result, ensure},
+    logging::ENDPOINT,
+    sync::Gate,
+    sys::SockAddr,
+    transport::{Channel, Status, Transport},
+};
+
+pub struct Ep<T: Transport> {
+    /// Open while a post needs nothing but its port. Any other post takes the lock of `state`.
+    requests: Gate<Port<T>>,
+    receives: Gate<Port<T>>,
+    core: Core<T>,
+    this: Weak<Self>,
+    /// `None` once freed.
+    state: Mutex<Option<State<T>>>,
+    /// Notes from under an EVD's lock: the first transfer that failed, and whether a watermark
+    /// waits for, and has got, a receive from the SRQ.
+    failure: Mutex<Option<(DAT_DTOS, Status)>>,
+    watches_srq: AtomicBool,
+    drew_on_srq: AtomicBool,
+    /// The peer's answer to our connect. Events point at it.
+    private_data: OnceLock<Box<Lent>>,
+    pub counters: Counters<{ DCNT_EP_ALL_COUNTERS as usize }>,
+}
+
+struct State<T: Transport> {
+    phase: Phase,
+    setup: Setup<T>,
+    early: Vec<EarlyReceive>,
+    link: Option<Link<T>>,
+    /// Counts channels, so that a late event of an earlier one is recognised.
+    attempt: u64,
+    peer: Option<Peer>,
+    /// The peer's host again, since consumers get a pointer to it.
+    c_peer: SockAddr,
+    local_qualifier: DAT_PORT_QUAL,
+    watermarks: Watermarks,
+}
+
+/// A channel with its rings. An endpoint of an SRQ has no receive ring.
+struct Link<T: Transport> {
+    requests: Port<T>,
+    receives: Option<Port<T>>,
+}
+
+#[derive(Clone, Copy)]
+struct Peer {
+    address: SocketAddr,
+    qualifier: DAT_PORT_QUAL,
+}
+
+/// The transport-specific attribute of a connected endpoint, laid out as `DAT_NAMED_ATTR`.
+static QP_TYPES: std::sync::LazyLock<[[Opaque; 2]; 2]> = std::sync::LazyLock::new(|| {
+    [c"UC", c"RC"].map(|value| [c"DAPLRS_QP_TYPE", value].map(|text| Opaque::new(text.as_ptr())))
+});
+
+impl<T: Transport> Ep<T> {
+    pub fn create(
+        ia: &Arc<Ia<T>>,
+        parts: Parts<T>,
+        attributes: Option<&DAT_EP_ATTR>,
+    ) -> Result<Arc<Self>> {
+        let position = 6 + u32::from(parts.srq.is_some());
+        let attributes = attributes.map_or(Attributes::default_for(&ia.limits), Attributes::from);
+        Self::new(ia, Setup::new(ia, parts, attributes, position)?, Phase::Unconnected)
+    }
+
+    /// For a request on a PSP that makes endpoints. The consumer completes it with `modify`.
+    pub(super) fn create_tentative(ia: &Arc<Ia<T>>) -> Result<Arc<Self>> {
+        let setup = Setup::new(ia, Parts::NONE, Attributes::default_for(&ia.limits), 0)?;
+        Self::new(ia, setup, Phase::Tentative)
+    }
+
+    fn new(ia: &Arc<Ia<T>>, setup: Setup<T>, phase: Phase) -> Result<Arc<Self>> {
+        let shape = setup.shape;
+        let state = State {
+            phase,
+            setup,
+            early: Vec::new(),
+            link: None,
+            attempt: 0,
+            peer: None,
+            c_peer: SockAddr::NONE,
+            local_qualifier: 0,
+            watermarks: Watermarks::default(),
+        };
+        let ep = ia.adopt(DAT_HANDLE_TYPE_EP, |core, this| Self {
+            requests: Gate::closed(),
+            receives: Gate::closed(),
+            core,
+            this,
+            state: Mutex::new(Some(state)),
+            failure: Mutex::default(),
+            watches_srq: AtomicBool::default(),
+            drew_on_srq: AtomicBool::default(),
+            private_data: OnceLock::new(),
+            counters: Counters::default(),
+        })?;
+        log::debug!(target: ENDPOINT, "EP {:p}: {shape:?}", ep.raw());
+        Ok(ep)
+    }
+
+    /// Disconnects abruptly first. Receives posted before any connection are discarded.
+    pub fn free(&self) -> Result<()> {
+        let phase = self.state()?.phase;
+        ensure(!phase.is_promised(), phase.refusal())?;
+        self.destroy();
+        Ok(())
+    }
+
+    pub fn query(&self) -> Result<DAT_EP_PARAM> {
+        let ia = &self.core.ia;
+        let state = self.state()?;
+        let Parts { pz, receive_evd, request_evd, connection_evd, .. } = state.setup.parts();
+        let mut ep_attr = DAT_EP_ATTR::from(state.setup.attributes);
+        if let Some(link) = &state.link {
+            let qp_type = &QP_TYPES[usize::from(link.requests.channel.is_reliable())];
+            ep_attr.ep_transport_specific = Opaque::new(qp_type).get();
+            ep_attr.ep_transport_specific_count = 1;
+        }
+        Ok(DAT_EP_PARAM {
+            ia_handle: ia.raw(),
+            ep_state: state.phase.state(),
+            comm: communicator(ia.address),
+            local_ia_address_ptr: ia.c_address.as_ptr(),
+            local_port_qual: state.local_qualifier,
+            remote_ia_address_ptr: state.c_peer.as_ptr(),
+            remote_port_qual: state.peer.map_or(0, |peer| peer.qualifier),
+            pz_handle: raw_or_null(pz),
+            recv_evd_handle: raw_or_null(receive_evd),
+            request_evd_handle: raw_or_null(request_evd),
+            connect_evd_handle: raw_or_null(connection_evd),
+            srq_handle: Used::raw_or_null(state.setup.srq.as_ref()),
+            ep_attr,
+        })
+    }
+
+    /// Takes from `given` and `attributes` what `mask` names. On failure nothing has changed.
+    pub fn modify(
+        &self,
+        mask: DAT_EP_PARAM_MASK,
+        given: Parts<T>,
+        attributes: &DAT_EP_ATTR,
+    ) -> Result<()> {
+        let names = |fields: u32| mask & u64::from(fields) != 0;
+        let changeable = DAT_EP_FIELD_PZ_HANDLE
+            | DAT_EP_FIELD_RECV_EVD_HANDLE
+            | DAT_EP_FIELD_REQUEST_EVD_HANDLE
+            | DAT_EP_FIELD_CONNECT_EVD_HANDLE
+            | DAT_EP_FIELD_EP_ATTR_ALL;
+        ensure(mask & !u64::from(changeable) == 0, Error::argument(2))?;
+        let mut state = self.state()?;
+        ensure(state.phase.is_early(), state.phase.refusal())?;
+
+        let mut parts = state.setup.parts();
+        if names(DAT_EP_FIELD_PZ_HANDLE) {
+            let is_quiet = matches!(state.phase, Phase::Unconnected | Phase::Tentative);
+            ensure(is_quiet, state.phase.refusal())?;
+            parts.pz = Some(given.pz.ok_or(Error::argument(3))?);
+        }
+        for (field, ours, theirs) in [
+            (DAT_EP_FIELD_RECV_EVD_HANDLE, &mut parts.receive_evd, given.receive_evd),
+            (DAT_EP_FIELD_REQUEST_EVD_HANDLE, &mut parts.request_evd, given.request_evd),
+            (DAT_EP_FIELD_CONNECT_EVD_HANDLE, &mut parts.connection_evd, given.connection_evd),
+        ] {
+            if names(field) {
+                *ours = theirs;
+            }
+        }
+        let mut wanted = state.setup.attributes;
+        wanted.modify(mask, attributes);
+        let setup = Setup::new(&self.core.ia, parts, wanted, 3)?;
+        ensure(state.early_receives_suit(&setup), Error::state(DAT_INVALID_STATE_EP_NOTREADY))?;
+        state.setup = setup;
+        Ok(())
+    }
+
+    /// The state, and whether no receive and no request is unfinished.
+    pub fn status(&self) -> Result<(DAT_EP_STATE, bool, bool)> {
+        let state = self.state()?;
+        Ok((state.phase.state(), state.unfinished_receives() == 0, state.requests_are_done()))
+    }
+
+    pub fn reset(&self) -> Result<()> {
+        let mut state = self.state()?;
+        let allowed = matches!(state.phase, Phase::Unconnected | Phase::Disconnected);
+        ensure(allowed, state.phase.refusal())?;
+        state.phase = Phase::Unconnected;
+        (state.peer, state.c_peer, state.local_qualifier) = (None, SockAddr::NONE, 0);
+        Ok(())
+    }
+
+    pub(super) fn reserve(&self) -> Result<()> {
+        let mut state = self.state()?;
+        ensure(state.phase == Phase::Unconnected, state.phase.refusal())?;
+        state.phase = Phase::Reserved;
+        Ok(())
+    }
+
+    pub(super) fn request_arrived(&self) {
+        if let Ok(mut state) = self.state() {
+            state.phase = Phase::Requested;
+        }
+    }
+
+    /// The RSP or the request that had a claim on the endpoint is gone.
+    pub(super) fn withdraw(&self) {
+        let Ok(mut state) = self.state() else { return };
+        match state.phase {
+            Phase::Reserved | Phase::Requested => state.phase = Phase::Unconnected,
+            Phase::Tentative => {
+                drop(state);
+                self.destroy();
+            }
+            _ => {}
+        }
+    }
+
+    fn state(&self) -> Result<MappedMutexGuard<'_, State<T>>> {
+        MutexGuard::try_map(self.state.lock(), Option::as_mut).map_err(|_| FREED)
+    }
+
+    /// Opens each gate whose posts need no lock and no check but their port's, and closes the others.
+    fn set_gates(&self, state: &State<T>) {
+        let ia = &self.core.ia;
+        let unlocked = !ia.entry.thread_safe && !ia.is_counting();
+        let link = state.link.as_ref().filter(|_| unlocked && state.phase != Phase::Disconnected);
+        let Setup { requests, receives, .. } = &state.setup;
+        match link.filter(|_| state.phase == Phase::Connected && !requests.discards()) {
+            Some(link) => self.requests.open(link.requests.clone()),
+            None => self.requests.close(),
+        }
+        let plain = link.filter(|_| !state.watermarks.are_set() && !receives.discards());
+        match plain.and_then(|link| link.receives.clone()) {
+            Some(port) => self.receives.open(port),
+            None => self.receives.close(),
+        }
+        self.watches_srq.store(state.watermarks.are_set(), Relaxed);
+    }
+}
+
+impl<T: Transport> State<T> {
+    fn requests_are_done(&self) -> bool {
+        self.link.as_ref().is_none_or(|link| link.requests.unfinished(&self.setup.requests) == 0)
+    }
+}
+
+impl<T: Transport> Object for Ep<T> {
+    type Transport = T;
+
+    fn core(&self) -> &Core<T> {
+        &self.core
+    }
+
+    fn release(&self) {
+        let mut state = self.state.lock();
+        if let Some(mut state) = state.take() {
+            // Refused only where there is no connection.
+            let _ = self.disconnect_locked(&mut state, false);
+        }
+    }
+
+    fn recount(&self) {
+        if let Ok(state) = self.state() {
+            self.set_gates(&state);
+        }
+    }
+}
+
+fn raw_or_null(object: Option<Arc<impl Object>>) -> DAT_HANDLE {
+    object.map_or(DAT_HANDLE_NULL, |object| object.raw())
+}

@@ -1,0 +1,208 @@
+//! Posting to the request queue.
+
+use std::sync::{Arc, Weak};
+
+use dat_sys::*;
+
+use super::{
+    Ep, State,
+    machine::Phase,
+    port::{Port, Post, Request, Rules},
+};
+use crate::{
+    dat::{
+        evd::Evd,
+        event::{Event, Transfer},
+        keys::Key,
+        object::Object,
+        pz::Pz,
+        ring::{PendingBind, Posted},
+        rmr::Binding,
+    },
+    error::{Error, Result, ensure},
+    handle::Handle,
+    transport::{Flags, Operation, Segment, Transport, total_length},
+};
+
+/// The size and alignment of an atomic's operand.
+const WORD: u32 = 8;
+
+/// A posted bind's window, if it has one, and the EVD that takes its completion.
+type PostedBind<T> = (Option<Arc<Binding<T>>>, Weak<Evd<T>>);
+
+impl<T: Transport> Ep<T> {
+    /// The common post, which takes no lock. `None` leaves the call to [`Self::post`].
+    ///
+    /// # Safety
+    /// Unless the entry is thread-safe, no other post to this endpoint's request queue overlaps.
+    #[inline(always)]
+    pub unsafe fn try_post(&self, request: Request<'_>, post: Post<'_>) -> Option<Result<()>> {
+        if !matches!(request, Request::Send | Request::Write(_)) {
+            let is_whole =
+                |at: &DAT_RMR_TRIPLET| total_length(post.segments) <= at.segment_length.into();
+            let is_trimmed = matches!(request, Request::Read(at) if !is_whole(at));
+            if is_trimmed || self.check_support(request, post).is_err() {
+                return None;
+            }
+        }
+        // SAFETY: the caller's promise. On a thread-safe entry the gate never opens.
+        unsafe {
+            self.requests.pass(
+                #[inline(always)]
+                |port| port.request(request, post),
+            )
+        }
+    }
+
+    pub fn post(&self, request: Request<'_>, post: Post<'_>) -> Result<()> {
+        self.check_support(request, post)?;
+        let state = self.state()?;
+        let trimmed = match request {
+            Request::Read(at) if total_length(post.segments) > at.segment_length.into() => {
+                state.request_rules().check(post, 6)?;
+                Some(first_bytes(post.segments, at.segment_length))
+            }
+            _ => None,
+        };
+        let post = Post { segments: trimmed.as_deref().unwrap_or(post.segments), ..post };
+        let posted = state.request_rules().check_request(request, post)?;
+        match state.request_port()? {
+            Some(port) => port.request(request, post)?,
+            None => state.flush_request(self.flushed(posted))?,
+        }
+        self.count_post(posted.operation, posted.length.into());
+        Ok(())
+    }
+
+    /// An RDMA read whose local buffer is named by an RMR's or LMR's remote key.
+    pub fn post_read_to_key(
+        &self,
+        sink: &DAT_RMR_TRIPLET,
+        source: &DAT_RMR_TRIPLET,
+        cookie: u64,
+        flags: Flags,
+    ) -> Result<()> {
+        let &DAT_RMR_TRIPLET { virtual_address, segment_length, rmr_context } = sink;
+        let unprivileged = Error::new(DAT_PRIVILEGES_VIOLATION, DAT_PRIVILEGES_RDMA_WRITE);
+        let extent = self.core.ia.keys.get(Key::Remote(rmr_context)).ok_or(unprivileged)?;
+        self.state()?.check_pz(extent.pz)?;
+        ensure(extent.holds(virtual_address, segment_length), Error::argument(2))?;
+        ensure(extent.remote_write, unprivileged)?;
+        let segments =
+            &[Segment { virtual_address, segment_length, lmr_context: extent.local_key }];
+        self.post(Request::Read(source), Post { segments, cookie, flags })
+    }
+
+    /// Posts the bind of the window that `open` makes. On a disconnected endpoint it makes none.
+    pub(in crate::dat) fn post_bind(
+        &self,
+        rmr: Handle,
+        pz: &Pz<T>,
+        cookie: u64,
+        flags: Flags,
+        open: impl FnOnce(&T::Channel) -> Result<Option<Arc<Binding<T>>>>,
+    ) -> Result<PostedBind<T>> {
+        let state = self.state()?;
+        state.check_pz(pz.core().handle)?;
+        state.request_rules().check(Post { segments: &[], cookie, flags }, 8)?;
+        let evd = &state.setup.requests.evd;
+        ensure(evd.takes(DAT_EVD_RMR_BIND_FLAG), Error::state(DAT_INVALID_STATE_EP_EVD_REQUEST))?;
+        let Some(port) = state.request_port()? else {
+            state.flush_request(Event::Bind { rmr, cookie, status: DAT_DTO_ERR_FLUSHED })?;
+            return Ok((None, Weak::new()));
+        };
+        let binding = open(&port.channel)?;
+        let operation =
+            binding.as_ref().map_or(Operation::Nothing, |it| Operation::Bind(&it.window));
+        let posted = Posted { cookie, length: 0, operation: DAT_DTO_BIND_MW, flags };
+        let signalled = Flags(flags.0 & DAT_COMPLETION_BARRIER_FENCE_FLAG);
+        port.ring.binds.lock().push_back(PendingBind { rmr, _window: binding.clone() });
+        port.submit(posted, operation, &[], signalled).inspect_err(|_| {
+            port.ring.binds.lock().pop_back();
+        })?;
+        Ok((binding, Arc::downgrade(evd)))
+    }
+
+    #[inline(always)]
+    fn check_support(&self, request: Request<'_>, post: Post<'_>) -> Result<()> {
+        let features = &self.core.ia.features;
+        let offered = match request {
+            Request::Send | Request::Write(_) => true,
+            Request::SendInvalidate(_) => features.invalidation,
+            Request::WriteImmediate(..) => features.immediates,
+            Request::Read(_) => features.reads,
+            Request::FetchAdd(..) | Request::CompareSwap { .. } => features.atomics,
+        };
+        ensure(offered, Error::NOT_SUPPORTED)?;
+        if let Request::FetchAdd(at, _) | Request::CompareSwap { at, .. } = request {
+            let is_word = total_length(post.segments) == WORD.into() && at.segment_length >= WORD;
+            ensure(is_word, Error::LENGTH)?;
+            ensure(at.virtual_address % u64::from(WORD) == 0, Error::plain(DAT_INVALID_PARAMETER))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn flushed(&self, Posted { cookie, operation, .. }: Posted) -> Event {
+        let (ep, status) = (self.core.handle, DAT_DTO_ERR_FLUSHED);
+        Event::Transfer(Transfer { ep, cookie, status, length: 0, operation, value: 0 })
+    }
+
+    pub(super) fn count_post(&self, operation: DAT_DTOS, bytes: u64) {
+        if !self.core.ia.is_counting() {
+            return;
+        }
+        let (posts, data) = match operation {
+            DAT_DTO_SEND => (DCNT_EP_POST_SEND, Some(DCNT_EP_POST_SEND_DATA)),
+            DAT_DTO_RECEIVE => (DCNT_EP_POST_RECV, Some(DCNT_EP_POST_RECV_DATA)),
+            DAT_DTO_RDMA_WRITE => (DCNT_EP_POST_WRITE, Some(DCNT_EP_POST_WRITE_DATA)),
+            DAT_DTO_RDMA_READ => (DCNT_EP_POST_READ, Some(DCNT_EP_POST_READ_DATA)),
+            DAT_IB_DTO_RDMA_WRITE_IMMED => {
+                (DCNT_EP_POST_WRITE_IMM, Some(DCNT_EP_POST_WRITE_IMM_DATA))
+            }
+            DAT_IB_DTO_FETCH_ADD => (DCNT_EP_POST_FETCH_ADD, None),
+            _ => (DCNT_EP_POST_CMP_SWAP, None),
+        };
+        self.counters.add(posts, 1);
+        data.inspect(|&data| self.counters.add(data, bytes));
+    }
+}
+
+impl<T: Transport> State<T> {
+    pub(super) fn request_rules(&self) -> Rules {
+        Rules::new(self.setup.shape.requests, self.setup.attributes.request_completion_flags)
+    }
+
+    /// `None` on a disconnected endpoint, where a request is flushed at once.
+    fn request_port(&self) -> Result<Option<&Port<T>>> {
+        match (self.phase, &self.link) {
+            (Phase::Disconnected, _) => Ok(None),
+            (Phase::Connected, Some(link)) => {
+                // Nobody else polls an EVD that discards.
+                if link.requests.ring.is_full() && self.setup.requests.discards() {
+                    self.setup.requests.evd.settle();
+                }
+                Ok(Some(&link.requests))
+            }
+            _ => Err(self.phase.refusal()),
+        }
+    }
+
+    fn flush_request(&self, event: Event) -> Result<()> {
+        self.setup.requests.flush(event, Some(self.setup.shape.requests.depth))
+    }
+
+    fn check_pz(&self, pz: Handle) -> Result<()> {
+        let is_ours = self.setup.pz.as_ref().is_some_and(|own| own.core().handle == pz);
+        ensure(is_ours, Error::plain(DAT_PROTECTION_VIOLATION))
+    }
+}
+
+/// The front of a list, `length` bytes long. A read never asks for more than the remote buffer has.
+fn first_bytes(segments: &[Segment], mut length: u32) -> Vec<Segment> {
+    let cut = |segment: &Segment| {
+        let segment_length = segment.segment_length.min(length);
+        length -= segment_length;
+        Segment { segment_length, ..*segment }
+    };
+    segments.iter().map(cut).filter(|segment| segment.segment_length > 0).collect()
+}

@@ -1,0 +1,145 @@
+//! What every object of an IA shares: a handle, its users, and the way it ends.
+#![forbid(unsafe_code)]
+
+use std::{
+    ops::Deref,
+    sync::{
+        Arc,
+        atomic::{
+            AtomicUsize,
+            Ordering::{AcqRel, Acquire, Release},
+        },
+    },
+};
+
+use dat_sys::{DAT_HANDLE, DAT_HANDLE_NULL, DAT_NO_SUBTYPE};
+use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
+
+use super::ia::Ia;
+use crate::{
+    error::{Error, Result},
+    handle::Handle,
+    transport::Transport,
+};
+
+/// For a call that lost a race with the freeing of an object that it names.
+pub const FREED: Error = Error::handle(DAT_NO_SUBTYPE);
+
+const CLOSED: usize = 1 << (usize::BITS - 1);
+
+pub struct Core<T: Transport> {
+    pub handle: Handle,
+    pub ia: Arc<Ia<T>>,
+    /// The number of [`Used`] references, and the `CLOSED` bit.
+    users: AtomicUsize,
+}
+
+impl<T: Transport> Core<T> {
+    pub fn new(handle: Handle, ia: Arc<Ia<T>>) -> Self {
+        Self { handle, ia, users: AtomicUsize::new(0) }
+    }
+
+    pub fn users(&self) -> usize {
+        self.users.load(Acquire) & !CLOSED
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.users.load(Acquire) & CLOSED != 0
+    }
+
+    /// Fails with `foreign` unless the object belongs to `ia`.
+    pub fn check_ia(&self, ia: &Arc<Ia<T>>, foreign: Error) -> Result<()> {
+        if Arc::ptr_eq(&self.ia, ia) { Ok(()) } else { Err(foreign) }
+    }
+}
+
+pub trait Object: Send + Sync + 'static {
+    type Transport: Transport;
+
+    fn core(&self) -> &Core<Self::Transport>;
+
+    /// Gives back all that the object holds. Called once, after its handle has become invalid.
+    /// What is left stays in the handle's slot for a while, so it must be small and inert.
+    fn release(&self);
+
+    /// The IA's counters were started or stopped.
+    fn recount(&self) {}
+
+    fn raw(&self) -> DAT_HANDLE {
+        self.core().handle.raw()
+    }
+
+    /// Frees the object, or fails with `in_use` while another object uses it.
+    fn free_unused(&self, in_use: Error) -> Result<()> {
+        match self.core().users.compare_exchange(0, CLOSED, AcqRel, Acquire) {
+            Ok(_) => {
+                finish(self);
+                Ok(())
+            }
+            Err(users) if users & CLOSED != 0 => Err(FREED),
+            Err(_) => Err(in_use),
+        }
+    }
+
+    /// Frees the object whoever uses it.
+    fn destroy(&self) {
+        if self.core().users.fetch_or(CLOSED, AcqRel) & CLOSED == 0 {
+            finish(self);
+        }
+    }
+}
+
+fn finish(object: &(impl Object + ?Sized)) {
+    let Core { handle, ia, .. } = object.core();
+    ia.forget(*handle);
+    handle.retire();
+    object.release();
+}
+
+/// A reference that keeps the consumer from freeing an object.
+pub struct Used<O: Object>(Arc<O>);
+
+impl<O: Object> Used<O> {
+    pub fn new(object: Arc<O>) -> Result<Self> {
+        let open = |users| (users & CLOSED == 0).then_some(users + 1);
+        object.core().users.fetch_update(AcqRel, Acquire, open).map_err(|_| FREED)?;
+        Ok(Self(object))
+    }
+
+    /// The handle of an optional object, for a query.
+    pub fn raw_or_null(used: Option<&Self>) -> DAT_HANDLE {
+        used.map_or(DAT_HANDLE_NULL, |used| used.raw())
+    }
+}
+
+impl<O: Object> Deref for Used<O> {
+    type Target = Arc<O>;
+
+    fn deref(&self) -> &Arc<O> {
+        &self.0
+    }
+}
+
+impl<O: Object> Drop for Used<O> {
+    fn drop(&mut self) {
+        self.0.core().users.fetch_sub(1, Release);
+    }
+}
+
+/// A resource that an object gives back at its release, once the calls that use it have returned.
+pub struct Held<R>(RwLock<Option<R>>);
+
+impl<R> Held<R> {
+    pub fn new(resource: R) -> Self {
+        Self(RwLock::new(Some(resource)))
+    }
+
+    pub fn get(&self) -> Result<MappedRwLockReadGuard<'_, R>> {
+        RwLockReadGuard::try_map(self.0.read_recursive(), Option::as_ref).map_err(|_| FREED)
+    }
+
+    /// The lock is free again before the caller drops the resource.
+    pub fn take(&self) -> Option<R> {
+        self.0.write().take()
+    }
+}

@@ -1,0 +1,160 @@
+//! The record of one work queue's unfinished operations.
+//!
+//! One poster advances `head`; whoever holds the EVD's lock advances `tail`. Operations are numbered
+//! in order, and a work request's id is the ring's tag with that number, never a pointer.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc, Weak,
+        atomic::{
+            AtomicU16, AtomicU32, AtomicU64,
+            Ordering::{Acquire, Relaxed, Release},
+        },
+    },
+};
+
+use dat_sys::*;
+use parking_lot::Mutex;
+
+use super::{ep::Ep, rmr::Binding};
+use crate::{
+    error::{Error, Result},
+    handle::Handle,
+    transport::{Flags, Transport},
+};
+
+/// The operation of a request of our own, which yields no event.
+pub const HIDDEN: DAT_DTOS = 0xffff;
+
+/// What the event of an operation needs.
+#[derive(Clone, Copy)]
+pub struct Posted {
+    pub cookie: u64,
+    pub length: u32,
+    pub operation: DAT_DTOS,
+    pub flags: Flags,
+}
+
+impl Posted {
+    /// Whether the transport reports its success. It does for every bind, whatever the consumer
+    /// asked, because a window is held until then.
+    pub fn is_reported(&self) -> bool {
+        self.flags.signalled() || matches!(self.operation, DAT_DTO_RECEIVE | DAT_DTO_BIND_MW)
+    }
+}
+
+/// The transport orders a slot's stores before the loads of whoever polls its completion.
+#[derive(Default)]
+struct Slot {
+    cookie: AtomicU64,
+    length: AtomicU32,
+    operation: AtomicU16,
+    flags: AtomicU16,
+}
+
+/// A bind in flight. It has no window if it unbinds.
+pub struct PendingBind<T: Transport> {
+    pub rmr: Handle,
+    pub _window: Option<Arc<Binding<T>>>,
+}
+
+pub struct Ring<T: Transport> {
+    /// The high half of every id; the low half is zero.
+    pub tag: u64,
+    pub ep: Handle,
+    pub owner: Weak<Ep<T>>,
+    /// One for each bind among the slots, oldest first.
+    pub binds: Mutex<VecDeque<PendingBind<T>>>,
+    depth: u32,
+    head: AtomicU32,
+    tail: AtomicU32,
+    /// `mask + 1` of them, and more than `depth`, so that a request of our own always fits.
+    slots: Box<[Slot]>,
+    mask: u32,
+}
+
+impl<T: Transport> Ring<T> {
+    pub fn new(tag: u64, depth: u32, ep: Handle, owner: Weak<Ep<T>>) -> Result<Self> {
+        let size = (depth + 1).next_power_of_two();
+        let mut slots = Vec::new();
+        slots.try_reserve_exact(size as usize)?;
+        slots.resize_with(size as usize, Slot::default);
+        Ok(Self {
+            tag,
+            ep,
+            owner,
+            binds: Mutex::default(),
+            depth,
+            head: AtomicU32::new(0),
+            tail: AtomicU32::new(0),
+            slots: slots.into(),
+            mask: size - 1,
+        })
+    }
+
+    /// Records an operation if `submit`, which gets its id, hands it to the transport.
+    #[inline(always)]
+    pub fn post(&self, posted: Posted, submit: impl FnOnce(u64) -> Result<()>) -> Result<()> {
+        let head = self.head.load(Relaxed);
+        let room = self.depth + u32::from(posted.operation == HIDDEN);
+        if head.wrapping_sub(self.tail.load(Acquire)) >= room {
+            return Err(Error::resources(DAT_RESOURCE_TEP));
+        }
+        let slot = self.slot(head);
+        slot.cookie.store(posted.cookie, Relaxed);
+        slot.length.store(posted.length, Relaxed);
+        slot.operation.store(posted.operation as u16, Relaxed);
+        slot.flags.store(posted.flags.0 as u16, Relaxed);
+        submit(self.tag | u64::from(head))?;
+        self.head.store(head.wrapping_add(1), Release);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn get(&self, number: u32) -> Posted {
+        let slot = self.slot(number);
+        Posted {
+            cookie: slot.cookie.load(Relaxed),
+            length: slot.length.load(Relaxed),
+            operation: slot.operation.load(Relaxed).into(),
+            flags: Flags(slot.flags.load(Relaxed).into()),
+        }
+    }
+
+    /// Frees the slot of this operation and of all before it.
+    #[inline(always)]
+    pub fn finish(&self, number: u32) {
+        self.tail.store(number.wrapping_add(1), Release);
+    }
+
+    pub fn oldest(&self) -> u32 {
+        self.tail.load(Relaxed)
+    }
+
+    /// Whether `number` may be unfinished. It does not look at `head`, since a completion can be
+    /// polled before its post returns.
+    pub fn may_hold(&self, number: u32) -> bool {
+        number.wrapping_sub(self.oldest()) <= self.depth
+    }
+
+    pub fn outstanding(&self) -> u32 {
+        let distance = self.head.load(Acquire).wrapping_sub(self.tail.load(Acquire));
+        distance.cast_signed().max(0).cast_unsigned()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.outstanding() >= self.depth
+    }
+
+    /// Whether the newest unfinished operation would finish unnoticed.
+    pub fn ends_silently(&self) -> bool {
+        self.outstanding() > 0 && !self.get(self.head.load(Relaxed).wrapping_sub(1)).is_reported()
+    }
+
+    #[inline(always)]
+    fn slot(&self, number: u32) -> &Slot {
+        // SAFETY: there are `mask + 1` slots.
+        unsafe { self.slots.get_unchecked((number & self.mask) as usize) }
+    }
+}

@@ -1,0 +1,246 @@
+//! Entry points that post, dequeue and wait. They are not traced, and count no references.
+//!
+//! Each of the hottest tries the common case first, which is inlined whole: one segment, and a gate
+//! that is open. Whatever that does not settle, it passes to the general case with a tail call.
+
+use std::{mem::MaybeUninit, slice};
+
+use dat_sys::*;
+
+use super::{
+    arguments::{Argument, Array, Handled, Out, offer},
+    attempt, guarded,
+};
+use crate::{
+    dat::{
+        ep::{Ep, Post, Request},
+        evd::Evd,
+        srq::Srq,
+    },
+    error::{Error, Result},
+    handle::Handle,
+    transport::{Flags, Segment, Transport},
+};
+
+#[inline(always)]
+pub fn word(context: DAT_CONTEXT) -> u64 {
+    // SAFETY: every member is a word of plain bits.
+    unsafe { context.as_64 }
+}
+
+/// The arguments that every post has.
+#[derive(Clone, Copy)]
+pub struct RawPost {
+    pub ep: DAT_EP_HANDLE,
+    pub count: DAT_COUNT,
+    pub segments: *mut Segment,
+    pub cookie: DAT_DTO_COOKIE,
+    pub flags: DAT_COMPLETION_FLAGS,
+}
+
+impl RawPost {
+    /// The endpoint and the post, if that has one segment.
+    ///
+    /// # Safety
+    /// The fields are the consumer's arguments, and libdat2 came here by the handle's table.
+    #[inline(always)]
+    unsafe fn single<'a, T: Transport>(self) -> Option<(&'a Ep<T>, Post<'a>)> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let ep = Handle::peek(self.ep, DAT_HANDLE_TYPE_EP)?;
+            let segment = self.segments.as_ref().filter(|_| self.count == 1)?;
+            Some((ep, self.with(slice::from_ref(segment))))
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::single`].
+    #[inline(always)]
+    unsafe fn run<T: Transport>(
+        self,
+        go: impl FnOnce(&Ep<T>, Post<'_>) -> Result<()>,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let (ep, segments) = unsafe {
+            (Handle::peek(self.ep, DAT_HANDLE_TYPE_EP), Array::from_c(self.segments, 3)?)
+        };
+        go(ep.ok_or(Ep::<T>::INVALID)?, self.with(segments.first(self.count, 2)?))
+    }
+
+    /// Posts any request.
+    ///
+    /// # Safety
+    /// As for [`Self::single`].
+    pub unsafe fn request<T: Transport>(self, request: Result<Request<'_>>) -> Result<()> {
+        let go = |ep: &Ep<T>, post: Post<'_>| {
+            let request = request?;
+            // SAFETY: DAT forbids overlapping posts to one queue, unless the entry is thread-safe.
+            unsafe { ep.try_post(request, post) }.unwrap_or_else(|| ep.post(request, post))
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.run(go) }
+    }
+
+    #[inline(always)]
+    fn with(self, segments: &[Segment]) -> Post<'_> {
+        Post { segments, cookie: word(self.cookie), flags: Flags(self.flags) }
+    }
+}
+
+/// The remote buffer of an RDMA operation, which one that has no segments need not name.
+///
+/// # Safety
+/// `triplet` is null or valid for `'a`.
+pub unsafe fn remote<'a>(
+    triplet: *const DAT_RMR_TRIPLET,
+    count: DAT_COUNT,
+) -> Result<&'a DAT_RMR_TRIPLET> {
+    static NOWHERE: DAT_RMR_TRIPLET =
+        DAT_RMR_TRIPLET { virtual_address: 0, segment_length: 0, rmr_context: 0 };
+    // SAFETY: the caller's promise.
+    unsafe { triplet.as_ref() }.or((count == 0).then_some(&NOWHERE)).ok_or(Error::argument(5))
+}
+
+/// Declares a post's entry point from its common case and its general one. Both are unsafe code that
+/// rests on DAT's contract, which also forbids overlapping posts to one queue unless the entry is
+/// thread-safe.
+macro_rules! post {
+    ($name:ident($($target:ident)?), |$ep:ident, $post:ident| $common:expr, |$raw:ident| $general:expr) => {
+        pub unsafe extern "C" fn $name<T: Transport>(
+            ep: DAT_EP_HANDLE,
+            count: DAT_COUNT,
+            segments: *mut Segment,
+            cookie: DAT_DTO_COOKIE,
+            $($target: *const DAT_RMR_TRIPLET,)?
+            flags: DAT_COMPLETION_FLAGS,
+        ) -> DAT_RETURN {
+            #[inline(never)]
+            unsafe extern "C" fn general<T: Transport>(
+                ep: DAT_EP_HANDLE,
+                count: DAT_COUNT,
+                segments: *mut Segment,
+                cookie: DAT_DTO_COOKIE,
+                $($target: *const DAT_RMR_TRIPLET,)?
+                flags: DAT_COMPLETION_FLAGS,
+            ) -> DAT_RETURN {
+                let $raw = RawPost { ep, count, segments, cookie, flags };
+                // SAFETY: DAT's contract with the consumer.
+                guarded(|| unsafe { $general })
+            }
+
+            let raw = RawPost { ep, count, segments, cookie, flags };
+            // SAFETY: DAT's contract with the consumer.
+            unsafe {
+                let common = attempt(
+                    #[inline(always)]
+                    || {
+                        let ($ep, $post) = raw.single::<T>()?;
+                        $common
+                    },
+                );
+                match common {
+                    Some(code) => code,
+                    None => general::<T>(ep, count, segments, cookie, $($target,)? flags),
+                }
+            }
+        }
+    };
+}
+
+post!(ep_post_recv(), |ep, post| ep.try_post_receive(post), |raw| {
+    raw.run::<T>(|ep, post| ep.try_post_receive(post).unwrap_or_else(|| ep.post_receive(post)))
+});
+
+post!(ep_post_send(), |ep, post| ep.try_post(Request::Send, post), |raw| {
+    raw.request::<T>(Ok(Request::Send))
+});
+
+post!(ep_post_rdma_write(at), |ep, post| ep.try_post(Request::Write(at.as_ref()?), post), |raw| {
+    raw.request::<T>(remote(at, raw.count).map(Request::Write))
+});
+
+post!(ep_post_rdma_read(at), |ep, post| ep.try_post(Request::Read(at.as_ref()?), post), |raw| {
+    raw.request::<T>(remote(at, raw.count).map(Request::Read))
+});
+
+pub unsafe extern "C" fn ep_post_send_with_invalidate<T: Transport>(
+    ep: DAT_EP_HANDLE,
+    count: DAT_COUNT,
+    segments: *mut Segment,
+    cookie: DAT_DTO_COOKIE,
+    flags: DAT_COMPLETION_FLAGS,
+    invalidate: DAT_BOOLEAN,
+    key: DAT_RMR_CONTEXT,
+) -> DAT_RETURN {
+    let request =
+        if invalidate == DAT_FALSE { Request::Send } else { Request::SendInvalidate(key) };
+    // SAFETY: DAT's contract with the consumer.
+    guarded(|| unsafe { RawPost { ep, count, segments, cookie, flags }.request::<T>(Ok(request)) })
+}
+
+pub unsafe extern "C" fn srq_post_recv<T: Transport>(
+    srq: DAT_SRQ_HANDLE,
+    count: DAT_COUNT,
+    segments: *mut Segment,
+    cookie: DAT_DTO_COOKIE,
+) -> DAT_RETURN {
+    guarded(|| {
+        // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table.
+        let (srq, segments) = unsafe {
+            (Handle::peek::<Srq<T>>(srq, DAT_HANDLE_TYPE_SRQ), Array::from_c(segments, 3)?)
+        };
+        srq.ok_or(Srq::<T>::INVALID)?.post(segments.first(count, 2)?, word(cookie))
+    })
+}
+
+pub unsafe extern "C" fn evd_dequeue<T: Transport>(
+    evd: DAT_EVD_HANDLE,
+    event: *mut DAT_EVENT,
+) -> DAT_RETURN {
+    #[inline(never)]
+    unsafe extern "C" fn general<T: Transport>(
+        evd: DAT_EVD_HANDLE,
+        event: *mut DAT_EVENT,
+    ) -> DAT_RETURN {
+        guarded(|| {
+            // SAFETY: as in the caller.
+            let (evd, event) = unsafe {
+                (Handle::peek::<Evd<T>>(evd, DAT_HANDLE_TYPE_EVD), Out::from_c(event, 2))
+            };
+            evd.ok_or(Evd::<T>::INVALID)?.dequeue(event?.room())
+        })
+    }
+
+    // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table.
+    unsafe {
+        let common = attempt(
+            #[inline(always)]
+            || {
+                let out = event.cast::<MaybeUninit<DAT_EVENT>>().as_mut()?;
+                Handle::peek::<Evd<T>>(evd, DAT_HANDLE_TYPE_EVD)?.try_dequeue(out)
+            },
+        );
+        match common {
+            Some(code) => code,
+            None => general::<T>(evd, event),
+        }
+    }
+}
+
+pub unsafe extern "C" fn evd_wait<T: Transport>(
+    evd: DAT_EVD_HANDLE,
+    timeout: DAT_TIMEOUT,
+    threshold: DAT_COUNT,
+    event: *mut DAT_EVENT,
+    more: *mut DAT_COUNT,
+) -> DAT_RETURN {
+    guarded(|| {
+        // A wait can outlast its handle's slot, so it does take a reference.
+        let evd = Evd::<T>::find(evd)?;
+        // SAFETY: DAT's contract with the consumer.
+        let (mut event, more) = unsafe { (Out::from_c(event, 4)?, Argument::from_c(more, 5)?) };
+        let mut remaining = 0;
+        let outcome = evd.wait(timeout, threshold, event.room(), &mut remaining);
+        offer(more, remaining).and(outcome)
+    })
+}

@@ -1,0 +1,186 @@
+//! DAT handles: slots in a slab that is never unmapped.
+//!
+//! libdat2 reads a handle's first word, the provider table, before we see the call, so even a stale
+//! handle must point at a table. A freed slot is reused late, and until then it keeps the closed
+//! object, so that a call that races with a free finds a closed object and not freed memory.
+
+use std::{
+    any::Any,
+    collections::VecDeque,
+    ptr,
+    sync::{
+        Arc,
+        atomic::{
+            AtomicPtr, AtomicU32, AtomicU64,
+            Ordering::{Acquire, Relaxed, Release},
+        },
+    },
+};
+
+use dat_sys::{DAT_HANDLE, DAT_HANDLE_TYPE, DAT_PROVIDER, DAT_SUCCESS, dats_get_ia_handle};
+use parking_lot::Mutex;
+
+use crate::error::Result;
+
+/// A slot is reused only after this many others have been freed.
+const QUARANTINE: usize = 256;
+const FIRST_CHUNK: usize = 512;
+/// The kind of a slot that names no object.
+const VACANT: DAT_HANDLE_TYPE = !0;
+
+#[repr(C)]
+struct Slot {
+    table: AtomicPtr<DAT_PROVIDER>,
+    kind: AtomicU32,
+    /// What `owner` points at, for the data path, which counts no references.
+    object: AtomicPtr<()>,
+    context: AtomicU64,
+    owner: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
+}
+
+struct Slab {
+    chunks: Vec<&'static [Slot]>,
+    unused: &'static [Slot],
+    freed: VecDeque<Handle>,
+}
+
+static SLAB: Mutex<Slab> =
+    Mutex::new(Slab { chunks: Vec::new(), unused: &[], freed: VecDeque::new() });
+
+/// A provider table, which lives as long as the process.
+#[derive(Clone, Copy)]
+pub struct Table(usize);
+
+impl Table {
+    pub fn new(table: &'static DAT_PROVIDER) -> Self {
+        Self(ptr::from_ref(table).expose_provenance())
+    }
+
+    pub fn as_ptr(self) -> *mut DAT_PROVIDER {
+        ptr::with_exposed_provenance_mut(self.0)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Handle(&'static Slot);
+
+impl Handle {
+    /// Makes an object that knows its own handle.
+    pub fn issue<O: Any + Send + Sync>(
+        table: Table,
+        kind: DAT_HANDLE_TYPE,
+        make: impl FnOnce(Self) -> Arc<O>,
+    ) -> Result<Arc<O>> {
+        let Self(slot) = SLAB.lock().take()?;
+        let object = make(Self(slot));
+        let _previous = slot.owner.lock().replace(object.clone());
+        slot.table.store(table.as_ptr(), Relaxed);
+        slot.object.store(Arc::as_ptr(&object).cast_mut().cast(), Relaxed);
+        slot.context.store(0, Relaxed);
+        slot.kind.store(kind, Release);
+        Ok(object)
+    }
+
+    /// From now on the handle is invalid.
+    pub fn retire(self) {
+        if self.0.kind.swap(VACANT, Release) != VACANT {
+            SLAB.lock().freed.push_back(self);
+        }
+    }
+
+    /// Checks any value that a consumer passes, without following it.
+    pub fn find(raw: DAT_HANDLE) -> Option<Self> {
+        let slot = SLAB.lock().chunks.iter().find_map(|chunk| {
+            let offset = raw.addr().checked_sub(chunk.as_ptr().addr())?;
+            chunk.get(offset / size_of::<Slot>()).filter(|_| offset % size_of::<Slot>() == 0)
+        })?;
+        Some(Self(slot)).filter(|handle| handle.kind().is_some())
+    }
+
+    /// The object behind the handle, if it is an `O`.
+    pub fn object<O: Any + Send + Sync>(self) -> Option<Arc<O>> {
+        self.0.owner.lock().clone()?.downcast().ok()
+    }
+
+    /// The data path's `find` and `object`: one comparison and one load.
+    ///
+    /// # Safety
+    /// `raw` is a handle, live or stale, whose table holds the caller; for that table, objects of
+    /// this `kind` are `O`s. The reference does not outlive the call that passed the handle.
+    #[inline(always)]
+    pub unsafe fn peek<'a, O>(raw: DAT_HANDLE, kind: DAT_HANDLE_TYPE) -> Option<&'a O> {
+        // SAFETY: slots are never freed, and a slot owns its object until it is reused.
+        unsafe {
+            let slot = &*raw.cast::<Slot>();
+            (slot.kind.load(Acquire) == kind).then(|| &*slot.object.load(Relaxed).cast::<O>())
+        }
+    }
+
+    pub fn kind(self) -> Option<DAT_HANDLE_TYPE> {
+        Some(self.0.kind.load(Acquire)).filter(|&kind| kind != VACANT)
+    }
+
+    /// The word that `dat_set_consumer_context` stores.
+    pub fn context(self) -> &'static AtomicU64 {
+        &self.0.context
+    }
+
+    #[inline(always)]
+    pub fn raw(self) -> DAT_HANDLE {
+        ptr::from_ref(self.0).cast_mut().cast()
+    }
+
+    /// An IA's handle as the consumer knows it: libdat2 hands out a small index in its place.
+    pub fn raw_for_ia(self) -> DAT_HANDLE {
+        let mut index = ptr::null_mut();
+        // SAFETY: libdat2 only compares the handle, and writes one word.
+        let known = unsafe { dats_get_ia_handle(self.raw(), &mut index) } == DAT_SUCCESS;
+        if known { index } else { self.raw() }
+    }
+
+    /// Names the handle in maps.
+    pub fn id(self) -> usize {
+        self.raw().addr()
+    }
+}
+
+impl PartialEq for Handle {
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self.0, other.0)
+    }
+}
+
+impl Slab {
+    fn take(&mut self) -> Result<Handle> {
+        if self.freed.len() > QUARANTINE
+            && let Some(handle) = self.freed.pop_front()
+        {
+            return Ok(handle);
+        }
+        if self.unused.is_empty() {
+            self.grow()?;
+        }
+        let (slot, rest) = self.unused.split_at(1);
+        self.unused = rest;
+        Ok(Handle(&slot[0]))
+    }
+
+    fn grow(&mut self) -> Result<()> {
+        let total: usize = self.chunks.iter().map(|chunk| chunk.len()).sum();
+        let count = total.max(FIRST_CHUNK);
+        // Room for every slot, so that freeing a handle never allocates.
+        self.freed.try_reserve(total + count - self.freed.len())?;
+        let mut chunk = Vec::new();
+        chunk.try_reserve_exact(count)?;
+        chunk.resize_with(count, || Slot {
+            table: AtomicPtr::default(),
+            kind: AtomicU32::new(VACANT),
+            object: AtomicPtr::default(),
+            context: AtomicU64::default(),
+            owner: Mutex::default(),
+        });
+        self.unused = chunk.leak();
+        self.chunks.push(self.unused);
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! A value that one thread uses with no locked instruction, and that any other may take away.
+//!
+//! A post may overlap a disconnect. The poster raises `inside` and then reads `open`; the closer
+//! lowers `open` and then reads `inside`. Each needs a full fence between its store and its load.
+//! The closer pays for both: membarrier(2) runs a fence on every thread of the process. Where the
+//! kernel refuses that, gates never open and posts take their endpoint's mutex.
+
+use std::{
+    cell::UnsafeCell,
+    mem::MaybeUninit,
+    sync::{
+        LazyLock,
+        atomic::{
+            AtomicBool,
+            Ordering::{Acquire, Relaxed, Release, SeqCst},
+            compiler_fence,
+        },
+    },
+};
+
+use parking_lot::Mutex;
+use rustix::thread::{MembarrierCommand, membarrier};
+
+use super::Backoff;
+
+static CAN_FENCE_OTHERS: LazyLock<bool> =
+    LazyLock::new(|| membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok());
+
+pub struct Gate<V> {
+    inside: AtomicBool,
+    open: AtomicBool,
+    /// Initialised while `open`, and until the closer has seen the user leave.
+    value: UnsafeCell<MaybeUninit<V>>,
+    /// Serialises opening and closing.
+    keeper: Mutex<()>,
+}
+
+// SAFETY: the value is shared with the user while the gate is open, and moved only while it is not.
+unsafe impl<V: Send + Sync> Sync for Gate<V> {}
+
+impl<V> Gate<V> {
+    pub fn closed() -> Self {
+        Self {
+            inside: AtomicBool::new(false),
+            open: AtomicBool::new(false),
+            value: UnsafeCell::new(MaybeUninit::uninit()),
+            keeper: Mutex::new(()),
+        }
+    }
+
+    /// Does nothing if the gate is open already.
+    pub fn open(&self, value: V) {
+        let _keeper = self.keeper.lock();
+        if *CAN_FENCE_OTHERS && !self.open.load(Relaxed) {
+            // SAFETY: nobody reads the value of a closed gate.
+            unsafe { (*self.value.get()).write(value) };
+            self.open.store(true, Release);
+        }
+    }
+
+    /// Returns when the user has left and cannot come back.
+    pub fn close(&self) {
+        let _keeper = self.keeper.lock();
+        if !self.open.swap(false, SeqCst) {
+            return;
+        }
+        let mut backoff = Backoff::default();
+        // Once registered, the call fails only when the kernel is briefly out of memory.
+        while membarrier(MembarrierCommand::PrivateExpedited) == Err(rustix::io::Errno::NOMEM) {
+            backoff.pause();
+        }
+        while self.inside.load(Acquire) {
+            backoff.pause();
+        }
+        // SAFETY: the gate was open, and the user will now find it closed.
+        unsafe { (*self.value.get()).assume_init_drop() };
+    }
+
+    /// Runs `work` on the value if the gate is open.
+    ///
+    /// # Safety
+    /// Calls on one gate do not overlap.
+    #[inline(always)]
+    pub unsafe fn pass<R>(&self, work: impl FnOnce(&V) -> R) -> Option<R> {
+        struct Leave<'a>(&'a AtomicBool);
+        impl Drop for Leave<'_> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                self.0.store(false, Release);
+            }
+        }
+        self.inside.store(true, Relaxed);
+        let _leave = Leave(&self.inside);
+        compiler_fence(SeqCst);
+        if !self.open.load(Acquire) {
+            return None;
+        }
+        // SAFETY: the gate was open after we raised `inside`, so a closer waits for us.
+        Some(work(unsafe { (*self.value.get()).assume_init_ref() }))
+    }
+}
+
+impl<V> Drop for Gate<V> {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

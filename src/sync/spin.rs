@@ -1,0 +1,71 @@
+//! A lock that is taken with one atomic swap and released with a store. Nobody sleeps holding it.
+
+use std::{
+    cell::UnsafeCell,
+    marker::PhantomData,
+    ops::{Deref, DerefMut},
+    sync::atomic::{
+        AtomicBool,
+        Ordering::{Acquire, Relaxed, Release},
+    },
+};
+
+use super::Backoff;
+
+pub struct SpinLock<V> {
+    locked: AtomicBool,
+    value: UnsafeCell<V>,
+}
+
+// SAFETY: the lock hands the value to one thread at a time.
+unsafe impl<V: Send> Sync for SpinLock<V> {}
+
+impl<V> SpinLock<V> {
+    pub fn new(value: V) -> Self {
+        Self { locked: AtomicBool::new(false), value: UnsafeCell::new(value) }
+    }
+
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<SpinGuard<'_, V>> {
+        if self.locked.swap(true, Acquire) { None } else { Some(SpinGuard(self, PhantomData)) }
+    }
+
+    pub fn lock(&self) -> SpinGuard<'_, V> {
+        let mut backoff = Backoff::default();
+        loop {
+            if let Some(guard) = self.try_lock() {
+                return guard;
+            }
+            while self.locked.load(Relaxed) {
+                backoff.pause();
+            }
+        }
+    }
+}
+
+pub struct SpinGuard<'a, V>(&'a SpinLock<V>, PhantomData<&'a mut V>);
+
+impl<V> Deref for SpinGuard<'_, V> {
+    type Target = V;
+
+    #[inline(always)]
+    fn deref(&self) -> &V {
+        // SAFETY: this guard is the only one.
+        unsafe { &*self.0.value.get() }
+    }
+}
+
+impl<V> DerefMut for SpinGuard<'_, V> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut V {
+        // SAFETY: this guard is the only one.
+        unsafe { &mut *self.0.value.get() }
+    }
+}
+
+impl<V> Drop for SpinGuard<'_, V> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.locked.store(false, Release);
+    }
+}

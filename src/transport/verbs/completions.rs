@@ -1,0 +1,369 @@
+//! Completion queues that never overrun.
+//!
+//! Each work queue reserves room for its whole depth. When that does not fit, the completion queue
+//! is resized. Soft-iWARP and cxgb4 cannot resize, so there another one joins the same channel.
+
+use std::{
+    ffi::c_int,
+    io, iter, mem,
+    os::fd::BorrowedFd,
+    ptr,
+    sync::{
+        Arc, OnceLock,
+        atomic::{
+            AtomicBool, AtomicU32, AtomicUsize,
+            Ordering::{Acquire, Relaxed, Release},
+        },
+    },
+    time::Instant,
+};
+
+use dat_sys::DAT_RESOURCE_TEVD;
+use parking_lot::Mutex;
+use rdma_sys::{ibv_wc_status::*, *};
+
+use super::{Raw, destroyed, device::Device, set_nonblocking, verbs_result};
+use crate::{
+    config::variables::warn_once,
+    error::{Error, Result},
+    sys::sleep_on,
+    transport::{self, Completion, Outcome, Sleeper, Status},
+};
+
+/// Acknowledging takes a mutex, so it is done for many events at once.
+const EVENTS_PER_ACKNOWLEDGEMENT: u32 = 1024;
+
+type Poll = unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int;
+
+pub struct Completions {
+    /// Copies of what the common poll needs.
+    first: Raw<ibv_cq>,
+    poll: Poll,
+    has_several: AtomicBool,
+    /// Which queue is polled first, so that a busy one does not starve the rest.
+    turn: AtomicUsize,
+    group: Arc<Group>,
+}
+
+struct Group {
+    /// A list that only grows, so that polling needs no lock.
+    first: Queue,
+    /// Whether the last request for a notification was for solicited completions only. Held while
+    /// room is given out.
+    armed: Mutex<Option<bool>>,
+    channel: Channel,
+}
+
+struct Queue {
+    raw: Raw<ibv_cq>,
+    reserved: AtomicU32,
+    unacknowledged: AtomicU32,
+    next: OnceLock<Box<Queue>>,
+}
+
+struct Channel {
+    raw: Raw<ibv_comp_channel>,
+    device: Arc<Device>,
+}
+
+/// Room in one completion queue, for one work queue.
+pub struct Reservation {
+    pub queue: Raw<ibv_cq>,
+    entries: AtomicU32,
+    group: Arc<Group>,
+}
+
+impl Completions {
+    pub fn new(device: &Arc<Device>, depth: u32) -> Result<Self> {
+        let create = || {
+            // SAFETY: the device keeps its context open, and the table in it never changes.
+            let (raw, poll) = unsafe {
+                let poll = (*device.context.get()).ops.poll_cq.ok_or(io::ErrorKind::Unsupported)?;
+                (Raw::new(ibv_create_comp_channel(device.context.get()))?, poll)
+            };
+            let channel = Channel { raw, device: device.clone() };
+            set_nonblocking(channel.descriptor())?;
+            let first = Queue::new(&channel, depth)?;
+            io::Result::Ok(Self {
+                first: first.raw,
+                poll,
+                has_several: AtomicBool::new(false),
+                turn: AtomicUsize::new(0),
+                group: Arc::new(Group { first, armed: Mutex::new(None), channel }),
+            })
+        };
+        create().map_err(Error::lacking(DAT_RESOURCE_TEVD, "create a completion queue"))
+    }
+
+    /// A work queue deeper than any completion queue gets a largest one to itself. That suffices for
+    /// a consumer that asks for such a depth, which it does in order to signal rarely.
+    pub fn reserve(&self, entries: u32) -> Result<Reservation> {
+        let group = &self.group;
+        let entries = entries.min(group.channel.largest());
+        let armed = group.armed.lock();
+        let roomy = group.queues().find(|queue| queue.room() >= entries);
+        let last = group.queues().last().unwrap_or(&group.first);
+        let queue = match roomy.or_else(|| last.grow(&group.channel, entries).then_some(last)) {
+            Some(queue) => queue,
+            None => {
+                let so_far = group.queues().map(Queue::capacity).fold(0, u32::saturating_add);
+                let size = so_far.clamp(entries, group.channel.largest());
+                let new = Queue::new(&group.channel, size)
+                    .map_err(Error::lacking(DAT_RESOURCE_TEVD, "create a completion queue"))?;
+                armed.inspect(|&solicited_only| new.arm(solicited_only));
+                let new = last.next.get_or_init(|| Box::new(new));
+                self.has_several.store(true, Release);
+                new
+            }
+        };
+        queue.reserved.fetch_add(entries, Relaxed);
+        Ok(Reservation { queue: queue.raw, entries: entries.into(), group: group.clone() })
+    }
+
+    pub fn holds(&self, reservation: &Reservation) -> bool {
+        Arc::ptr_eq(&self.group, &reservation.group)
+    }
+
+    #[inline(always)]
+    fn poll_one(&self, queue: Raw<ibv_cq>, batch: &mut [ibv_wc]) -> usize {
+        // SAFETY: the group keeps the queue alive, and the batch has room for as many as we ask.
+        let filled = unsafe { (self.poll)(queue.get(), batch.len() as c_int, batch.as_mut_ptr()) };
+        usize::try_from(filled).unwrap_or_else(|_| self.complain())
+    }
+
+    #[cold]
+    fn poll_several(&self, batch: &mut [ibv_wc]) -> usize {
+        let turn = self.turn.load(Relaxed);
+        let order = self.group.queues().enumerate();
+        let order = order.skip(turn).chain(self.group.queues().enumerate().take(turn));
+        let mut filled = 0;
+        for (index, queue) in order {
+            filled += self.poll_one(queue.raw, &mut batch[filled..]);
+            if filled == batch.len() {
+                self.turn.store(index + 1, Relaxed);
+                break;
+            }
+        }
+        filled
+    }
+
+    #[cold]
+    fn complain(&self) -> usize {
+        warn_once(format!(
+            "a completion queue of {} cannot be polled",
+            self.group.channel.device.name
+        ));
+        0
+    }
+}
+
+impl transport::Completions for Completions {
+    type Entry = ibv_wc;
+
+    #[inline(always)]
+    fn poll(&self, batch: &mut [ibv_wc]) -> usize {
+        match self.has_several.load(Acquire) {
+            false => self.poll_one(self.first, batch),
+            true => self.poll_several(batch),
+        }
+    }
+
+    fn arm(&self, solicited_only: bool, _: Sleeper) -> bool {
+        let mut armed = self.group.armed.lock();
+        *armed = Some(solicited_only);
+        self.group.queues().for_each(|queue| queue.arm(solicited_only));
+        true
+    }
+
+    fn sleep(&self, bell: BorrowedFd<'_>, deadline: Option<Instant>) -> Result<()> {
+        let [notified, _] = sleep_on([self.descriptor(), bell], deadline)?;
+        // The descriptor of a device that has been removed is readable for ever.
+        if notified && self.group.take_event().is_err_and(|e| e.kind() != io::ErrorKind::WouldBlock)
+        {
+            sleep_on([bell], deadline)?;
+        }
+        Ok(())
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.group.channel.descriptor()
+    }
+
+    fn acknowledge(&self) {
+        while self.group.take_event().is_ok() {}
+    }
+}
+
+impl Group {
+    fn queues(&self) -> impl Iterator<Item = &Queue> {
+        iter::successors(Some(&self.first), |queue| queue.next.get().map(Box::as_ref))
+    }
+
+    fn queue(&self, raw: *mut ibv_cq) -> Option<&Queue> {
+        self.queues().find(|queue| queue.raw.get() == raw)
+    }
+
+    fn take_event(&self) -> io::Result<()> {
+        let (mut raw, mut context) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the channel is alive, and does not block.
+        verbs_result(unsafe { ibv_get_cq_event(self.channel.raw.get(), &mut raw, &mut context) })?;
+        if let Some(queue) = self.queue(raw)
+            && queue.unacknowledged.fetch_add(1, Relaxed) + 1 >= EVENTS_PER_ACKNOWLEDGEMENT
+        {
+            queue.acknowledge_events();
+        }
+        Ok(())
+    }
+}
+
+impl Queue {
+    fn new(channel: &Channel, entries: u32) -> io::Result<Self> {
+        let (context, entries) = (channel.device.context.get(), entries.max(1).cast_signed());
+        // SAFETY: the context and the channel are alive, and the channel outlives its queues.
+        let raw = unsafe { ibv_create_cq(context, entries, ptr::null_mut(), channel.raw.get(), 0) };
+        Ok(Self {
+            raw: Raw::new(raw)?,
+            reserved: 0.into(),
+            unacknowledged: 0.into(),
+            next: OnceLock::new(),
+        })
+    }
+
+    /// As granted. The caller holds the group's lock, as does whoever resizes.
+    fn capacity(&self) -> u32 {
+        // SAFETY: the queue is alive.
+        unsafe { (*self.raw.get()).cqe }.cast_unsigned()
+    }
+
+    fn room(&self) -> u32 {
+        self.capacity().saturating_sub(self.reserved.load(Relaxed))
+    }
+
+    /// Tries to make room for `entries` more.
+    fn grow(&self, channel: &Channel, entries: u32) -> bool {
+        let needed = self.reserved.load(Relaxed).saturating_add(entries);
+        if self.room() < entries && needed <= channel.largest() {
+            let size = self.capacity().saturating_mul(2).clamp(needed, channel.largest());
+            // SAFETY: the queue is alive, and the verb may run beside a poll. Failure changes nothing.
+            unsafe { ibv_resize_cq(self.raw.get(), size.cast_signed()) };
+        }
+        self.room() >= entries
+    }
+
+    fn arm(&self, solicited_only: bool) {
+        // SAFETY: the queue is alive. This fails only when the device is gone, which has its own event.
+        unsafe { ibv_req_notify_cq(self.raw.get(), solicited_only.into()) };
+    }
+
+    fn acknowledge_events(&self) {
+        // SAFETY: the queue is alive, and has had this many events.
+        unsafe { ibv_ack_cq_events(self.raw.get(), self.unacknowledged.swap(0, Relaxed)) };
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // Destroying waits until every event has been acknowledged.
+        self.acknowledge_events();
+        // SAFETY: each queue pair holds its reservations, and those hold the group.
+        destroyed("a completion queue", unsafe { ibv_destroy_cq(self.raw.get()) });
+    }
+}
+
+impl Channel {
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open for as long as the channel is.
+        unsafe { BorrowedFd::borrow_raw((*self.raw.get()).fd) }
+    }
+
+    fn largest(&self) -> u32 {
+        self.device.stated.max_cqe.cast_unsigned()
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        // SAFETY: the group has dropped its queues.
+        destroyed("a completion channel", unsafe { ibv_destroy_comp_channel(self.raw.get()) });
+    }
+}
+
+impl Reservation {
+    /// For a work queue that grows. Says whether its completion queue has, or could make, the room.
+    pub fn extend_to(&self, entries: u32) -> bool {
+        let _giving_room = self.group.armed.lock();
+        let more = entries.saturating_sub(self.entries.load(Relaxed));
+        let queue = self.group.queue(self.queue.get());
+        let grown = queue.filter(|queue| queue.grow(&self.group.channel, more));
+        grown
+            .inspect(|queue| {
+                queue.reserved.fetch_add(more, Relaxed);
+                self.entries.fetch_add(more, Relaxed);
+            })
+            .is_some()
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let queue = self.group.queue(self.queue.get());
+        queue.inspect(|queue| _ = queue.reserved.fetch_sub(*self.entries.get_mut(), Relaxed));
+    }
+}
+
+/// Of a completion that failed, only the id, the status and the queue pair's number are valid.
+impl Completion for ibv_wc {
+    fn blank() -> Self {
+        // SAFETY: the structure holds only integers.
+        unsafe { mem::zeroed() }
+    }
+
+    #[inline(always)]
+    fn id(&self) -> u64 {
+        self.wr_id
+    }
+
+    #[inline(always)]
+    fn is_plain(&self) -> bool {
+        self.status | self.wc_flags == 0
+    }
+
+    fn outcome(&self) -> Outcome {
+        let has = |flag: ibv_wc_flags| self.wc_flags & flag.0 != 0;
+        // SAFETY: both members are 32 bits. As on the stock provider, an immediate is not byte-swapped.
+        let value = unsafe { self.imm_data_invalidated_rkey_union.imm_data };
+        Outcome::Failed(match self.status {
+            IBV_WC_SUCCESS if self.opcode == ibv_wc_opcode::IBV_WC_RECV_RDMA_WITH_IMM => {
+                return Outcome::Written(value);
+            }
+            IBV_WC_SUCCESS if has(ibv_wc_flags::IBV_WC_WITH_IMM) => {
+                return Outcome::Immediate(value);
+            }
+            IBV_WC_SUCCESS if has(ibv_wc_flags::IBV_WC_WITH_INV) => {
+                return Outcome::Invalidated(value);
+            }
+            IBV_WC_SUCCESS => return Outcome::Done,
+            IBV_WC_WR_FLUSH_ERR => Status::Flushed,
+            IBV_WC_LOC_LEN_ERR => Status::LocalLength,
+            IBV_WC_LOC_QP_OP_ERR => Status::LocalOperation,
+            IBV_WC_LOC_PROT_ERR | IBV_WC_LOC_ACCESS_ERR => Status::LocalProtection,
+            IBV_WC_MW_BIND_ERR => Status::Bind,
+            IBV_WC_BAD_RESP_ERR => Status::BadResponse,
+            IBV_WC_REM_ACCESS_ERR => Status::RemoteAccess,
+            IBV_WC_REM_INV_REQ_ERR | IBV_WC_REM_OP_ERR | IBV_WC_REM_ABORT_ERR => {
+                Status::RemoteOperation
+            }
+            IBV_WC_RNR_RETRY_EXC_ERR | IBV_WC_RESP_TIMEOUT_ERR => Status::ReceiverNotReady,
+            _ => Status::Transport,
+        })
+    }
+
+    #[inline(always)]
+    fn length(&self) -> u32 {
+        self.byte_len
+    }
+
+    fn channel(&self) -> u32 {
+        self.qp_num
+    }
+}

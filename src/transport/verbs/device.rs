@@ -1,0 +1,238 @@
+//! A device, as all the adapters that are open on it share it: librdmacm opens each only once.
+
+use std::{
+    collections::HashMap,
+    io, mem,
+    net::SocketAddr,
+    os::fd::BorrowedFd,
+    ptr,
+    sync::{Arc, Weak},
+};
+
+use dat_sys::{DAT_RESOURCE_DEVICE, DAT_RESOURCE_TEP};
+use parking_lot::Mutex;
+use rdma_sys::*;
+
+use super::{
+    Raw,
+    cm::{EventChannel, Id},
+    destroyed,
+    dialer::Dialer,
+    probe::name_of,
+    service::Route,
+    set_nonblocking, verbs_result,
+};
+use crate::{
+    error::{Error, Result},
+    transport::{Fault, Observer},
+};
+
+const SOFT_IWARP_VENDOR: u32 = 0x62_6d74;
+
+/// rdma-core 44 takes soft-iWARP's mmap offset 0x90000 for invalid, so the queue that lands there
+/// cannot be made. A first completion queue of this size covers that offset.
+const SOFT_IWARP_SPACER: i32 = 24 * 1024;
+
+/// No adapter comes near this.
+const LARGEST_INLINE: u32 = 1 << 16;
+const REMEMBERED_TRIALS: usize = 256;
+
+pub struct Device {
+    pub context: Raw<ibv_context>,
+    pub name: String,
+    pub stated: ibv_device_attr,
+    pub is_iwarp: bool,
+    pub is_soft_iwarp: bool,
+    pub windows: WindowKinds,
+    pub events: Arc<EventChannel>,
+    pub dialer: Dialer,
+    /// Who gets the events of an identifier, a queue pair or a shared queue, by its key.
+    pub routes: Mutex<HashMap<usize, Route>>,
+    observers: Mutex<Vec<Weak<Observer<Fault>>>>,
+    bench: Bench,
+    /// Keeps the device open in librdmacm, and hears of its removal. Dropped last.
+    pub anchor: Id,
+}
+
+#[derive(Clone, Copy)]
+pub struct WindowKinds {
+    /// Type 1.
+    pub shared: bool,
+    /// Type 2.
+    pub bound_to_channel: bool,
+}
+
+/// Where trial queue pairs are made.
+struct Bench {
+    zone: Raw<ibv_pd>,
+    completions: Raw<ibv_cq>,
+    /// The inline size that was granted with a type and sizes.
+    trials: Mutex<HashMap<[u32; 6], u32>>,
+}
+
+impl Device {
+    pub fn open(address: SocketAddr) -> Result<Self> {
+        Self::try_open(address).map_err(Error::lacking(DAT_RESOURCE_DEVICE, "open the RDMA device"))
+    }
+
+    fn try_open(address: SocketAddr) -> io::Result<Self> {
+        let events = EventChannel::new()?;
+        let anchor = Id::bind(&events, address, ibv_qp_type::IBV_QPT_UD)?;
+        let (context, _) = anchor.device().ok_or(io::ErrorKind::NotFound)?;
+        // SAFETY: the anchor keeps the context open, and zeroes are valid attributes.
+        let (stated, transport, has_windows) = unsafe {
+            let (mut stated, raw): (ibv_device_attr, _) = (mem::zeroed(), context.get());
+            verbs_result(ibv_query_device(raw, &mut stated))?;
+            (stated, (*(*raw).device).transport_type, (*raw).ops.alloc_mw.is_some())
+        };
+        let has = |flags: ibv_device_cap_flags| {
+            has_windows && stated.max_mw > 0 && stated.device_cap_flags & flags.0 != 0
+        };
+        let is_soft_iwarp = stated.vendor_id == SOFT_IWARP_VENDOR;
+        let device = Self {
+            context,
+            name: name_of(context),
+            stated,
+            is_iwarp: transport == ibv_transport_type::IBV_TRANSPORT_IWARP,
+            is_soft_iwarp,
+            windows: WindowKinds {
+                shared: has(ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW),
+                bound_to_channel: has(ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW_TYPE_2A
+                    | ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW_TYPE_2B),
+            },
+            events,
+            dialer: Dialer::default(),
+            routes: Mutex::default(),
+            observers: Mutex::default(),
+            bench: Bench::new(context, if is_soft_iwarp { SOFT_IWARP_SPACER } else { 1 })?,
+            anchor,
+        };
+        set_nonblocking(device.asynchronous_events())?;
+        Ok(device)
+    }
+
+    pub fn asynchronous_events(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open for as long as the context is.
+        unsafe { BorrowedFd::borrow_raw((*self.context.get()).async_fd) }
+    }
+
+    pub fn route(&self, key: usize, route: Route) {
+        let _before = self.routes.lock().insert(key, route);
+    }
+
+    /// Comes before the object is destroyed, since another may then get its key.
+    pub fn unroute(&self, key: usize) {
+        // Dropped outside the lock: it may hold the last reference to an identifier.
+        let _route = self.routes.lock().remove(&key);
+    }
+
+    pub fn subscribe(&self, observer: &Arc<Observer<Fault>>) {
+        let mut observers = self.observers.lock();
+        observers.retain(|known| known.strong_count() > 0);
+        observers.push(Arc::downgrade(observer));
+    }
+
+    /// Tells each adapter once.
+    pub fn fail(&self, why: &str) {
+        let observers = mem::take(&mut *self.observers.lock());
+        let fault = Fault(format!("{}: {why}", self.name));
+        observers.iter().filter_map(Weak::upgrade).for_each(|it| it.notify(fault.clone()));
+    }
+
+    /// The most of `wanted` that the device takes inline. No attribute says, so we try.
+    pub fn largest_inline(&self, wanted: u32, qp_type: ibv_qp_type::Type) -> u32 {
+        let smallest = ibv_qp_cap {
+            max_send_wr: 1,
+            max_recv_wr: 1,
+            max_send_sge: 1,
+            max_recv_sge: 1,
+            max_inline_data: wanted.min(LARGEST_INLINE),
+        };
+        self.bench.fit_inline(smallest, qp_type).unwrap_or(0)
+    }
+
+    /// `wanted`, with a smaller inline size if the device cannot combine that with the rest.
+    pub fn prove(&self, wanted: ibv_qp_cap, qp_type: ibv_qp_type::Type) -> Result<ibv_qp_cap> {
+        let max_inline_data = self.bench.fit_inline(wanted, qp_type).map_err(|cause| {
+            log::error!(
+                "{} refuses queues of {} requests with {} segments and {} receives with {}: {cause}",
+                self.name,
+                wanted.max_send_wr,
+                wanted.max_send_sge,
+                wanted.max_recv_wr,
+                wanted.max_recv_sge,
+            );
+            Error::resources(DAT_RESOURCE_TEP)
+        })?;
+        Ok(ibv_qp_cap { max_inline_data, ..wanted })
+    }
+}
+
+impl Bench {
+    fn new(context: Raw<ibv_context>, entries: i32) -> io::Result<Self> {
+        // SAFETY: the context is open, and each object is ours once made.
+        unsafe {
+            let completions =
+                ibv_create_cq(context.get(), entries, ptr::null_mut(), ptr::null_mut(), 0);
+            let completions = Raw::new(completions)?;
+            let zone = Raw::new(ibv_alloc_pd(context.get())).inspect_err(|_| {
+                ibv_destroy_cq(completions.get());
+            })?;
+            Ok(Self { zone, completions, trials: Mutex::default() })
+        }
+    }
+
+    fn fit_inline(&self, sizes: ibv_qp_cap, qp_type: ibv_qp_type::Type) -> io::Result<u32> {
+        let ibv_qp_cap { max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data } =
+            sizes;
+        let key = [qp_type, max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data];
+        let mut trials = self.trials.lock();
+        if let Some(&granted) = trials.get(&key) {
+            return Ok(granted);
+        }
+        let attempt =
+            |max_inline_data| self.attempt(ibv_qp_cap { max_inline_data, ..sizes }, qp_type);
+        let mut works = max_inline_data;
+        if attempt(works).is_err() {
+            attempt(0)?;
+            let mut fails = mem::take(&mut works);
+            while works + 1 < fails {
+                let between = works.midpoint(fails);
+                *if attempt(between).is_ok() { &mut works } else { &mut fails } = between;
+            }
+        }
+        if trials.len() == REMEMBERED_TRIALS {
+            trials.clear();
+        }
+        trials.insert(key, works);
+        Ok(works)
+    }
+
+    fn attempt(&self, cap: ibv_qp_cap, qp_type: ibv_qp_type::Type) -> io::Result<()> {
+        let mut wanted = ibv_qp_init_attr {
+            qp_context: ptr::null_mut(),
+            send_cq: self.completions.get(),
+            recv_cq: self.completions.get(),
+            srq: ptr::null_mut(),
+            cap,
+            qp_type,
+            sq_sig_all: 0,
+        };
+        // SAFETY: the zone and the completion queue are alive, and nobody else sees the queue pair.
+        unsafe {
+            let trial = Raw::new(ibv_create_qp(self.zone.get(), &mut wanted))?;
+            destroyed("a trial queue pair", ibv_destroy_qp(trial.get()));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        // SAFETY: no trial outlives its call, and the anchor still keeps the context open.
+        unsafe {
+            destroyed("a completion queue", ibv_destroy_cq(self.completions.get()));
+            destroyed("a protection domain", ibv_dealloc_pd(self.zone.get()));
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! The transport over libibverbs and librdmacm, and the only place that names them.
+//!
+//! Completions go from the device to the consumer's thread. One thread for each device handles
+//! connection and asynchronous events, for all the adapters that are open on it.
+
+mod channel;
+mod cm;
+mod completions;
+mod connection;
+mod device;
+mod dialer;
+mod listener;
+mod memory;
+mod probe;
+mod queue_pair;
+mod service;
+mod shared_queue;
+
+use std::{io, ops::Range, ptr::NonNull, sync::Arc};
+
+use rdma_sys::ibv_qp_type;
+
+use self::{
+    channel::Channel,
+    cm::Id,
+    completions::Completions,
+    device::Device,
+    listener::{Listener, Request},
+    memory::{Region, Window, Zone},
+    service::Service,
+    shared_queue::SharedQueue,
+};
+use super::{
+    Access, Attributes, ChannelPlan, Fault, Observer, QueueShape, Shape, SharedQueueEvent,
+    Transport,
+};
+use crate::{
+    config::{Parameters, TransportKind, Tuning},
+    error::Result,
+};
+
+pub struct Verbs {
+    attributes: Attributes,
+    tuning: Tuning,
+    qp_type: ibv_qp_type::Type,
+    device: Arc<Device>,
+    /// The device holds it weakly.
+    _observer: Arc<Observer<Fault>>,
+    _service: Arc<Service>,
+}
+
+impl Transport for Verbs {
+    const KIND: TransportKind = TransportKind::Verbs;
+
+    type Zone = Arc<Zone>;
+    type Region = Arc<Region>;
+    type Window = Window;
+    type Completions = Completions;
+    type SharedQueue = SharedQueue;
+    type Channel = Channel;
+    type Listener = Listener;
+    type Request = Request;
+
+    fn open(parameters: &Parameters, tuning: &Tuning, observer: Observer<Fault>) -> Result<Self> {
+        let found = probe::find(parameters)?;
+        let service = Service::of(found.address, found.context)?;
+        let device = service.device.clone();
+        let qp_type =
+            if parameters.unreliable { ibv_qp_type::IBV_QPT_UC } else { ibv_qp_type::IBV_QPT_RC };
+        let mut attributes = probe::describe(&device, &found, parameters)?;
+        let granted = |wanted| device.largest_inline(wanted, qp_type);
+        attributes.max_inline = tuning.inline_size(&device.name, granted);
+        let observer = Arc::new(observer);
+        device.subscribe(&observer);
+        let tuning = *tuning;
+        Ok(Self { attributes, tuning, qp_type, device, _observer: observer, _service: service })
+    }
+
+    fn attributes(&self) -> &Attributes {
+        &self.attributes
+    }
+
+    fn create_zone(&self) -> Result<Arc<Zone>> {
+        Zone::new(&self.device).map(Arc::new)
+    }
+
+    fn register(&self, zone: &Arc<Zone>, range: Range<u64>, access: Access) -> Result<Arc<Region>> {
+        Region::new(zone, range, access).map(Arc::new)
+    }
+
+    fn open_window(
+        &self,
+        region: &Arc<Region>,
+        range: Range<u64>,
+        access: Access,
+        only_for: Option<&Channel>,
+    ) -> Result<Window> {
+        Window::new(region, range, access, only_for.map(Channel::windows))
+    }
+
+    fn create_completions(&self, depth: u32) -> Result<Completions> {
+        Completions::new(&self.device, depth)
+    }
+
+    fn create_shared_queue(
+        &self,
+        zone: &Arc<Zone>,
+        shape: QueueShape,
+        observer: Observer<SharedQueueEvent>,
+    ) -> Result<SharedQueue> {
+        SharedQueue::new(zone, shape, observer)
+    }
+
+    fn check_shape(&self, shape: &Shape) -> Result<()> {
+        self.capacity(shape).map(drop)
+    }
+
+    fn create_channel(
+        &self,
+        plan: ChannelPlan<'_, Self>,
+        request: Option<&Request>,
+    ) -> Result<Channel> {
+        Channel::new(self, plan, request)
+    }
+
+    fn listen(&self, port: u16, observer: Observer<Request>) -> Result<Listener> {
+        Listener::new(self, port, observer)
+    }
+}
+
+impl Verbs {
+    /// The sizes of a queue pair for `shape` that the device has been seen to grant.
+    fn capacity(&self, shape: &Shape) -> Result<rdma_sys::ibv_qp_cap> {
+        let wanted = queue_pair::capacity(shape, self.attributes.max_inline);
+        self.device.prove(wanted, self.qp_type)
+    }
+
+    /// A new identifier, bound to the adapter's address and `port`.
+    fn bind(&self, port: u16) -> io::Result<Id> {
+        let mut address = self.attributes.address;
+        address.set_port(port);
+        Id::bind(&self.device.events, address, self.qp_type)
+    }
+}
+
+/// An object of libibverbs or librdmacm, whose calls are thread-safe.
+pub struct Raw<V>(NonNull<V>);
+
+// SAFETY: see above. The owner of each orders its destruction after every other use.
+unsafe impl<V> Send for Raw<V> {}
+// SAFETY: as for `Send`.
+unsafe impl<V> Sync for Raw<V> {}
+
+impl<V> Clone for Raw<V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<V> Copy for Raw<V> {}
+
+impl<V> Raw<V> {
+    /// For calls that fail with a null pointer and `errno`.
+    fn new(pointer: *mut V) -> io::Result<Self> {
+        NonNull::new(pointer).map(Self).ok_or_else(io::Error::last_os_error)
+    }
+
+    #[inline(always)]
+    fn get(self) -> *mut V {
+        self.0.as_ptr()
+    }
+
+    /// Names the object in maps.
+    fn key(self) -> usize {
+        self.0.addr().get()
+    }
+}
+
+/// For calls of librdmacm, which fail with -1 and `errno`.
+fn cm_result(code: i32) -> io::Result<()> {
+    if code == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// For calls of libibverbs, which return the error number. Some drivers negate it, and some fail
+/// with -1 and `errno`.
+fn verbs_result(code: i32) -> io::Result<()> {
+    match code {
+        0 | -1 => cm_result(code),
+        _ => Err(io::Error::from_raw_os_error(code.abs())),
+    }
+}
+
+/// Destroying fails only when the device is gone, and then there is nothing left to do.
+fn destroyed(what: &str, code: i32) {
+    if let Err(cause) = verbs_result(code) {
+        log::debug!(target: crate::logging::ADAPTER, "cannot destroy {what}: {cause}");
+    }
+}
+
+fn set_nonblocking(descriptor: std::os::fd::BorrowedFd<'_>) -> io::Result<()> {
+    Ok(rustix::io::ioctl_fionbio(descriptor, true)?)
+}

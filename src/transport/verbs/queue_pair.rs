@@ -1,0 +1,307 @@
+//! A queue pair, and the work requests that are posted to it.
+
+use std::{
+    ffi::c_int,
+    io,
+    mem::{self, MaybeUninit, offset_of},
+    ptr,
+    sync::Arc,
+};
+
+use dat_sys::{DAT_INVALID_PARAMETER, DAT_RESOURCE_TEP};
+use rdma_sys::{ibv_wr_opcode::*, *};
+
+use super::{
+    Raw,
+    cm::Id,
+    completions::Reservation,
+    destroyed,
+    device::Device,
+    memory::{TiedWindows, Window, Zone},
+    shared_queue::Srq,
+    verbs_result,
+};
+use crate::{
+    error::{Error, Result},
+    transport::{ChannelPlan, Flags, Operation, Remote, Segment, Shape, Work},
+};
+
+// The consumer's array of triplets is passed to the driver as it is.
+const _: () = {
+    assert!(size_of::<Segment>() == size_of::<ibv_sge>());
+    assert!(offset_of!(Segment, virtual_address) == offset_of!(ibv_sge, addr));
+    assert!(offset_of!(Segment, segment_length) == offset_of!(ibv_sge, length));
+    assert!(offset_of!(Segment, lmr_context) == offset_of!(ibv_sge, lkey));
+};
+
+/// Stands in for an empty list. Soft-iWARP's driver wants one segment, and copies six whatever the count.
+static EMPTY: [Segment; 6] = [Segment { virtual_address: 0, segment_length: 0, lmr_context: 0 }; 6];
+
+/// The sizes to ask for. Some devices refuse a queue of no entries.
+pub fn capacity(shape: &Shape, max_inline_data: u32) -> ibv_qp_cap {
+    ibv_qp_cap {
+        max_send_wr: shape.requests.depth + 1,
+        max_recv_wr: shape.receives.depth.max(1),
+        max_send_sge: shape.requests.segments,
+        max_recv_sge: shape.receives.segments,
+        max_inline_data,
+    }
+}
+
+pub struct QueuePair {
+    pub raw: Raw<ibv_qp>,
+    pub id: Arc<Id>,
+    pub windows: TiedWindows,
+    _room: (Reservation, Arc<Reservation>),
+    _shared: Option<Arc<Srq>>,
+    zone: Arc<Zone>,
+}
+
+impl QueuePair {
+    pub fn new(
+        id: Arc<Id>,
+        plan: &ChannelPlan<'_, super::Verbs>,
+        mut cap: ibv_qp_cap,
+        qp_type: ibv_qp_type::Type,
+    ) -> Result<Self> {
+        let requests = plan.requests.reserve(cap.max_send_wr)?;
+        let receives = match plan.shared {
+            Some(shared) => {
+                (cap.max_recv_wr, cap.max_recv_sge) = (0, 0);
+                shared.reserve_in(plan.receives)?
+            }
+            None => Arc::new(plan.receives.reserve(plan.shape.receives.depth)?),
+        };
+        let shared = plan.shared.map(|shared| shared.queue.clone());
+        let mut wanted = ibv_qp_init_attr {
+            qp_context: ptr::null_mut(),
+            send_cq: requests.queue.get(),
+            recv_cq: receives.queue.get(),
+            srq: shared.as_ref().map_or(ptr::null_mut(), |shared| shared.raw.get()),
+            cap,
+            qp_type,
+            sq_sig_all: 0,
+        };
+        // SAFETY: we hold all that the queue pair points at until our `drop`.
+        let raw = unsafe { id.create_queue_pair(plan.zone.raw, &mut wanted) }
+            .map_err(Error::lacking(DAT_RESOURCE_TEP, "create a queue pair"))?;
+        let (windows, zone) = (TiedWindows::default(), plan.zone.clone());
+        Ok(Self { raw, id, windows, _room: (requests, receives), _shared: shared, zone })
+    }
+
+    pub fn device(&self) -> &Arc<Device> {
+        &self.zone.device
+    }
+
+    pub fn number(&self) -> u32 {
+        // SAFETY: the queue pair is alive, and its number never changes.
+        unsafe { (*self.raw.get()).qp_num }
+    }
+
+    /// Asks the device.
+    pub fn qp_type(&self) -> ibv_qp_type::Type {
+        // SAFETY: the queue pair is alive, and zeroes are valid for both structures.
+        unsafe {
+            let (mut now, mut made): (ibv_qp_attr, ibv_qp_init_attr) = mem::zeroed();
+            let mask = ibv_qp_attr_mask::IBV_QP_STATE.0.cast_signed();
+            match ibv_query_qp(self.raw.get(), &mut now, mask, &mut made) {
+                0 => made.qp_type,
+                _ => (*self.raw.get()).qp_type,
+            }
+        }
+    }
+
+    /// Moves to the error state, in which the device flushes what is posted.
+    pub fn halt(&self) -> io::Result<()> {
+        // SAFETY: the queue pair is alive, and zeroes are valid attributes.
+        verbs_result(unsafe {
+            let mut wanted = ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_ERR, ..mem::zeroed() };
+            ibv_modify_qp(
+                self.raw.get(),
+                &mut wanted,
+                ibv_qp_attr_mask::IBV_QP_STATE.0.cast_signed(),
+            )
+        })
+    }
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        self.device().unroute(self.raw.key());
+        self.id.forget_queue_pair();
+        self.windows.close_all();
+        // SAFETY: nobody else points at the queue pair now.
+        destroyed("a queue pair", unsafe { ibv_destroy_qp(self.raw.get()) });
+    }
+}
+
+type PostSend = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
+type PostReceive =
+    unsafe extern "C" fn(*mut ibv_qp, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int;
+
+/// All that a post needs, one load away. Its owner keeps the queue pair alive.
+pub struct Poster {
+    raw: Raw<ibv_qp>,
+    post_send: PostSend,
+    post_receive: PostReceive,
+    /// Shorter messages go inline.
+    inline_below: u32,
+    /// Verbs flags by the low four bits of DAT's: for RDMA reads, and for all else.
+    read_flags: [u8; 16],
+    other_flags: [u8; 16],
+    is_soft_iwarp: bool,
+}
+
+impl Poster {
+    pub fn new(queue_pair: &QueuePair, max_inline: u32) -> Result<Self> {
+        let device = queue_pair.device();
+        // SAFETY: the device keeps its context open, and the table in it never changes.
+        let verbs = unsafe { &(*device.context.get()).ops };
+        let (post_send, post_receive) =
+            verbs.post_send.zip(verbs.post_recv).ok_or(Error::INTERNAL)?;
+        // Soft-iWARP completes a request before an earlier read unless it is fenced, and fails a
+        // read that is. With no read in flight, its fence costs nothing.
+        let table = |is_read: bool| {
+            std::array::from_fn(|bits| {
+                let flags = Flags(bits as u32);
+                let fenced = if device.is_soft_iwarp { !is_read } else { flags.fenced() };
+                let chosen = [
+                    (flags.signalled(), ibv_send_flags::IBV_SEND_SIGNALED),
+                    (flags.solicited() && !is_read, ibv_send_flags::IBV_SEND_SOLICITED),
+                    (fenced, ibv_send_flags::IBV_SEND_FENCE),
+                ];
+                chosen.iter().filter(|(on, _)| *on).map(|(_, flag)| flag.0 as u8).sum()
+            })
+        };
+        Ok(Self {
+            raw: queue_pair.raw,
+            post_send,
+            post_receive,
+            inline_below: if max_inline == 0 { 0 } else { max_inline + 1 },
+            read_flags: table(true),
+            other_flags: table(false),
+            is_soft_iwarp: device.is_soft_iwarp,
+        })
+    }
+
+    /// The list is within the device's limit, and has no empty segment unless that is its only one.
+    #[inline(always)]
+    pub fn post(&self, work: Work<'_, Window>) -> Result<()> {
+        let Work { id, operation, segments, length, flags } = work;
+        let table = if matches!(operation, Operation::Read(_)) {
+            &self.read_flags
+        } else {
+            &self.other_flags
+        };
+        let mut send_flags = u32::from(table[flags.0 as usize % 16]);
+        let may_inline = matches!(
+            operation,
+            Operation::Send
+                | Operation::SendInvalidate(_)
+                | Operation::Write(_)
+                | Operation::WriteImmediate(..)
+        );
+        if may_inline && length < self.inline_below {
+            send_flags |= ibv_send_flags::IBV_SEND_INLINE.0;
+        }
+
+        // Only the fields that the operation has are set: the structure is 128 bytes long.
+        let mut request = MaybeUninit::<ibv_send_wr>::uninit();
+        let (raw, mut refused_request) = (request.as_mut_ptr(), MaybeUninit::uninit());
+        // SAFETY: the writes stay within `request`, and a driver reads what the opcode names. The
+        // queue pair is alive, and the verb is done with the request and its list when it returns.
+        let code = unsafe {
+            let at = |Remote { address, key }| {
+                (*raw).wr.rdma = rdma_t { remote_addr: address, rkey: key }
+            };
+            let atomic = |Remote { address, key }, compare_add, swap| {
+                (*raw).wr.atomic = atomic_t { remote_addr: address, compare_add, swap, rkey: key };
+            };
+            let with = |value| (*raw).imm_data_invalidated_rkey_union.imm_data = value;
+            let opcode = match operation {
+                Operation::Send => IBV_WR_SEND,
+                Operation::SendInvalidate(key) => {
+                    with(key);
+                    // Soft-iWARP's driver looks for the key here.
+                    at(Remote { address: 0, key });
+                    IBV_WR_SEND_WITH_INV
+                }
+                Operation::Write(remote) => {
+                    at(remote);
+                    IBV_WR_RDMA_WRITE
+                }
+                Operation::WriteImmediate(remote, immediate) => {
+                    at(remote);
+                    with(immediate);
+                    IBV_WR_RDMA_WRITE_WITH_IMM
+                }
+                Operation::Read(remote) => {
+                    at(remote);
+                    IBV_WR_RDMA_READ
+                }
+                Operation::FetchAdd(remote, add) => {
+                    atomic(remote, add, 0);
+                    IBV_WR_ATOMIC_FETCH_AND_ADD
+                }
+                Operation::CompareSwap { at, expected, new } => {
+                    atomic(at, expected, new);
+                    IBV_WR_ATOMIC_CMP_AND_SWP
+                }
+                Operation::Bind(Window::Device(window)) => {
+                    return checked(window.bind(self.raw.get(), id, send_flags));
+                }
+                // A write of no bytes: neither InfiniBand nor iWARP checks its key.
+                Operation::Bind(Window::Region(_)) | Operation::Nothing => {
+                    at(Remote { address: 0, key: 0 });
+                    IBV_WR_RDMA_WRITE
+                }
+            };
+            ((*raw).sg_list, (*raw).num_sge) = list(segments, self.is_soft_iwarp);
+            ((*raw).wr_id, (*raw).next) = (id, ptr::null_mut());
+            ((*raw).opcode, (*raw).send_flags) = (opcode, send_flags);
+            (self.post_send)(self.raw.get(), raw, refused_request.as_mut_ptr())
+        };
+        checked(code)
+    }
+
+    /// The list is within the device's limit.
+    #[inline(always)]
+    pub fn post_receive(&self, id: u64, segments: &[Segment]) -> Result<()> {
+        let mut request = receive_request(id, segments, self.is_soft_iwarp);
+        let mut refused_request = MaybeUninit::uninit();
+        // SAFETY: as in `post`.
+        checked(unsafe {
+            (self.post_receive)(self.raw.get(), &mut request, refused_request.as_mut_ptr())
+        })
+    }
+}
+
+#[inline(always)]
+pub fn receive_request(wr_id: u64, segments: &[Segment], is_soft_iwarp: bool) -> ibv_recv_wr {
+    let (sg_list, num_sge) = list(segments, is_soft_iwarp);
+    ibv_recv_wr { wr_id, next: ptr::null_mut(), sg_list, num_sge }
+}
+
+/// Drivers only read the list.
+#[inline(always)]
+fn list(segments: &[Segment], is_soft_iwarp: bool) -> (*mut ibv_sge, c_int) {
+    match segments {
+        [] => (EMPTY.as_ptr().cast_mut().cast(), is_soft_iwarp.into()),
+        _ => (segments.as_ptr().cast_mut().cast(), segments.len() as c_int),
+    }
+}
+
+#[inline(always)]
+fn checked(code: c_int) -> Result<()> {
+    if code == 0 { Ok(()) } else { Err(refused(code)) }
+}
+
+#[cold]
+pub fn refused(code: c_int) -> Error {
+    let cause = verbs_result(code).err().unwrap_or_else(io::Error::last_os_error);
+    log::error!("the device refuses a work request: {cause}");
+    match cause.raw_os_error() {
+        Some(libc::EINVAL) => Error::plain(DAT_INVALID_PARAMETER),
+        _ => Error::resources(DAT_RESOURCE_TEP),
+    }
+}
