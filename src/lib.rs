@@ -4,6 +4,7 @@
 //! and is generic over a `transport`, which moves the bytes. docs/architecture.md has the picture.
 
 mod config;
+mod constants;
 mod dat;
 mod error;
 mod ffi;

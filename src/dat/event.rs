@@ -6,10 +6,6 @@ use dat_sys::*;
 
 use crate::handle::Handle;
 
-/// The number of the asynchronous event for a watermark, for which DAT 2.0 has a reason but no
-/// number. The reason is `DAT_SRQ_LOW_WATERMARK_EVENT` or `DAT_SRQ_SOFT_HIGH_WATERMARK_EVENT`.
-pub const DAPLRS_ASYNC_WATERMARK: u32 = 0x08006;
-
 /// A pointer that is only carried to the consumer.
 #[repr(transparent)]
 #[derive(Clone, Copy)]

@@ -9,13 +9,13 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use super::{
     count,
     evd::Evd,
-    event::DAPLRS_ASYNC_WATERMARK,
     ia::Ia,
     object::{Core, FREED, Object, Used},
     pz::Pz,
     within,
 };
 use crate::{
+    constants::DAPLRS_ASYNC_WATERMARK,
     error::{Error, Result, ensure},
     handle::Handle,
     transport::{Observer, QueueShape, Segment, SharedQueue, SharedQueueEvent, Transport},

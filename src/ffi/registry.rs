@@ -12,7 +12,7 @@ use crate::{
     error::{Error, Result},
     handle::Table,
     logging,
-    transport::verbs::Verbs,
+    transport::{tcp::Tcp, verbs::Verbs},
 };
 
 /// Stale handles point at an entry's table for ever, so an entry is kept after its last close, and
@@ -46,7 +46,8 @@ impl Known {
         // A malformed entry is registered too, so that each open can say what is wrong with it.
         let kind = text.parse().map_or(TransportKind::Verbs, |it: Parameters| it.transport);
         let mut table = match kind {
-            TransportKind::Verbs | TransportKind::Tcp => table::for_transport::<Verbs>(thread_safe),
+            TransportKind::Verbs => table::for_transport::<Verbs>(thread_safe),
+            TransportKind::Tcp => table::for_transport::<Tcp>(thread_safe),
         };
         table.device_name = name.as_ptr();
         let table = Table::new(Box::leak(Box::new(table)));

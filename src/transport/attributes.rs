@@ -28,7 +28,6 @@ pub enum Fabric {
     InfiniBand,
     Roce,
     Iwarp,
-    #[expect(dead_code, reason = "until the TCP transport is linked in")]
     Tcp,
 }
 

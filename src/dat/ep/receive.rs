@@ -14,7 +14,8 @@ use super::{
     setup::Setup,
 };
 use crate::{
-    dat::{count, event::DAPLRS_ASYNC_WATERMARK, object::Object},
+    constants::DAPLRS_ASYNC_WATERMARK,
+    dat::{count, object::Object},
     error::{Error, Result, ensure},
     transport::{Flags, Segment, Transport, total_length},
 };
