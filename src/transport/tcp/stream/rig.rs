@@ -5,6 +5,7 @@ use std::{
     collections::VecDeque,
     io,
     ops::Range,
+    slice,
 };
 
 use super::{
@@ -68,7 +69,8 @@ impl Arena {
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        self.0.iter().flat_map(|word| word.get().to_ne_bytes()).collect()
+        // SAFETY: the words are initialised, and no cell changes during the copy.
+        unsafe { slice::from_raw_parts(self.0.as_ptr().cast(), 8 * self.0.len()) }.to_vec()
     }
 
     /// The caller keeps the arena for as long as it uses the grant.
@@ -163,14 +165,15 @@ pub struct Verdict {
 /// Tagged offsets count from the start of the victim's memory, and a CRC of zero is filled in.
 pub fn assault(bytes: &[u8], splits: &[usize], crc: bool) -> Verdict {
     let arena = Arena::new(8 * BLOCK, 0);
-    let (bytes, before) = (relocate(bytes, arena.address(0)), arena.bytes());
+    let (bytes, mut expected) = (relocate(bytes, arena.address(0)), arena.bytes());
     let whole = suffer(&arena, &bytes, &[usize::MAX], crc);
     arena.reset(0);
     assert_eq!(whole, suffer(&arena, &bytes, splits, crc));
-    for (at, (old, new)) in before.iter().zip(&whole.memory).enumerate() {
-        let inside = (GUARD..BLOCK - GUARD).contains(&(at % BLOCK));
-        assert!(old == new || (inside && CHANGEABLE.contains(&(at / BLOCK))), "byte {at} changed");
+    for block in CHANGEABLE {
+        let inside = block * BLOCK + GUARD..(block + 1) * BLOCK - GUARD;
+        expected[inside.clone()].copy_from_slice(&whole.memory[inside]);
     }
+    assert!(whole.memory == expected, "memory that was not granted has changed");
     let ids = |wanted: bool| {
         let ids = whole.done.iter().filter_map(move |done| match *done {
             Done::Request(id, _) => (!wanted).then_some(id),

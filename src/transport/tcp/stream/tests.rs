@@ -114,7 +114,8 @@ proptest! {
     ) {
         let size = work.iter().map(|(_, size, _)| size).sum();
         let [mut a, mut b] = [1, 2].map(|seed| Side::new(size, seed, crc));
-        [&a, &b].map(|side| side.rig.window.set(window));
+        a.rig.window.set(window);
+        b.rig.window.set(window);
         let limits = [&limits[..], &[20_000]].concat();
         let (mut at_a, mut at_b) = (a.arena.bytes(), b.arena.bytes());
         let (mut requests, mut receives, mut start) = (Vec::new(), Vec::new(), 0);

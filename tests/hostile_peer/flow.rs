@@ -1,0 +1,141 @@
+//! Peers that send without being asked, do not read, or go away at a bad moment.
+
+use std::{
+    io::Write,
+    net::Shutdown,
+    process, thread,
+    time::{Duration, Instant},
+};
+
+use support::*;
+
+use crate::{peer::*, victim::Victim};
+
+tests![
+    a_close_is_seen_behind_sends_that_nobody_takes,
+    held_sends_outlive_the_peers_close,
+    a_flood_of_sends_is_bounded_and_loses_nothing,
+    completed_work_outlives_the_adapter,
+    a_reset_raises_no_signal,
+    two_ends_that_stream_without_polling_both_finish,
+];
+
+const CHUNK: usize = 60_000;
+
+/// Sends until TCP pushes back. Gives how many went whole, and the rest of the next.
+pub fn flood(peer: &Peer) -> (u32, Vec<u8>) {
+    peer.socket.set_write_timeout(Some(Duration::from_millis(300))).unwrap();
+    for sequence in 1..2000 {
+        let frame = peer.frame(&send(sequence, &pattern(sequence as u8, CHUNK)));
+        let mut rest = &frame[..];
+        while !rest.is_empty() {
+            let Ok(count) = (&peer.socket).write(rest) else {
+                peer.socket.set_write_timeout(None).unwrap();
+                return (sequence - 1, rest.into());
+            };
+            rest = &rest[count..];
+        }
+    }
+    panic!("the provider takes sends without end");
+}
+
+fn a_close_is_seen_behind_sends_that_nobody_takes() {
+    let victim = Victim::new();
+    let ((few, first), (many, second)) = (victim.admit(false), victim.admit(false));
+    few.say(&send(1, b"unwanted"));
+    few.socket.shutdown(Shutdown::Write).unwrap();
+    flood(&many);
+    socket2::SockRef::from(&many.socket).set_linger(Some(Duration::ZERO)).unwrap();
+    drop(many);
+    assert_idle(process::id());
+    first.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
+    second.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
+}
+
+fn held_sends_outlive_the_peers_close() {
+    let victim = Victim::new();
+    let (peer, side) = victim.admit(false);
+    (1..=5).for_each(|sequence| peer.say(&send(sequence, &[sequence as u8])));
+    drop(peer);
+    // Longer in all than one send may wait.
+    for sequence in 1..=5 {
+        thread::sleep(Duration::from_millis(500));
+        side.connection.is_drained();
+        side.ep.recv(side.buffer.at(0..8), sequence).ok();
+        side.receives.completes(sequence, 1);
+        side.buffer.holds(0, &[sequence as u8]);
+    }
+    side.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
+}
+
+fn a_flood_of_sends_is_bounded_and_loses_nothing() {
+    let victim = Victim::new();
+    let ((peer, side), buffer) = (victim.admit(false), victim.ia.buffer(CHUNK));
+    let before = Footprint::now();
+    let (whole, rest) = flood(&peer);
+    before.assert_flat(3 * MIB);
+    assert_idle(process::id());
+    victim.is_unharmed();
+    thread::scope(|scope| {
+        scope.spawn(|| peer.raw(&rest));
+        for sequence in 1..=whole + 1 {
+            side.ep.recv(buffer.at(0..CHUNK), sequence.into()).ok();
+            side.receives.completes(sequence.into(), CHUNK);
+            buffer.holds(0, &pattern(sequence as u8, CHUNK));
+        }
+    });
+}
+
+/// The peer has read nothing when the adapter closes, and the provider has unread input.
+fn completed_work_outlives_the_adapter() {
+    let victim = Victim::new();
+    let ((peer, side), buffer) = (victim.admit(false), victim.ia.buffer(CHUNK));
+    flood(&peer);
+    let mut completed = 0;
+    loop {
+        side.ep.send(buffer.put(0, &pattern(completed as u8, CHUNK)), 0).ok();
+        match side.requests.wait(Duration::from_millis(300), 1).0 {
+            Ok(event) => assert_eq!(event.dto().status, DAT_DTO_SUCCESS),
+            Err(_) => break,
+        }
+        completed += 1;
+    }
+    assert!(completed > 2);
+    let start = Instant::now();
+    victim.ia.close(DAT_CLOSE_ABRUPT_FLAG).ok();
+    assert!(start.elapsed() < PATIENCE / 2);
+    for index in 0..completed {
+        assert!(peer.hear() == send(index + 1, &pattern(index as u8, CHUNK)));
+    }
+}
+
+fn a_reset_raises_no_signal() {
+    // SAFETY: the default action needs no handler. Rust's runtime had set the signal to be ignored.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    let victim = Victim::new();
+    let (peer, side) = victim.admit(false);
+    // A held send keeps the connection from ending at the close, so the writes meet the reset.
+    peer.say(&send(1, b"held"));
+    drop(peer);
+    for cookie in 0..20 {
+        side.ep.send(victim.local.at(0..CHUNK), cookie).ok();
+        thread::sleep(Duration::from_millis(1));
+    }
+    side.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
+    (0..20).for_each(|cookie| assert_eq!(side.requests.next().cookie(), cookie));
+    victim.is_unharmed();
+}
+
+fn two_ends_that_stream_without_polling_both_finish() {
+    const LENGTH: usize = 48 * MIB;
+    let (client, server) = pair();
+    let ends = [client, server].map(|side| (side.ia.buffer(2 * LENGTH), side));
+    for (index, (buffer, side)) in ends.iter().enumerate() {
+        let there = ends[1 - index].0.remote(LENGTH..2 * LENGTH);
+        side.ep.write(buffer.put(0, &vec![1; LENGTH]), there, 1).ok();
+    }
+    for (buffer, _) in &ends {
+        eventually(|| buffer.peek(2 * LENGTH - 1) == 1);
+        buffer.holds(LENGTH, &vec![1; LENGTH]);
+    }
+}

@@ -1,0 +1,42 @@
+//! A host that stops answering, and one that only stops reading. This takes 40 seconds.
+
+use std::time::{Duration, Instant};
+
+use socket2::{SockFilter, SockRef};
+use support::*;
+
+use crate::{flow::flood, peer::*, victim::Victim};
+
+tests![a_dead_peer_is_noticed_and_a_slow_one_is_kept];
+
+/// From now on its kernel discards every packet, as if the cable were cut.
+fn go_deaf(peer: &Peer) {
+    let accept_nothing = SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, 0);
+    SockRef::from(&peer.socket).attach_filter(&[accept_nothing]).unwrap();
+}
+
+fn a_dead_peer_is_noticed_and_a_slow_one_is_kept() {
+    let victim = Victim::new();
+    let [idle, busy, not_reading, not_read] = [(); 4].map(|()| victim.admit(false));
+    let large = victim.ia.buffer(32 * MIB);
+    not_reading.1.ep.send(large.at(0..32 * MIB), 1).ok();
+    flood(&not_read.0);
+
+    let start = Instant::now();
+    go_deaf(&idle.0);
+    go_deaf(&busy.0);
+    busy.1.ep.read(large.at(0..8), large.remote(0..8), 2).ok();
+    for (_, side) in [&idle, &busy] {
+        let event = side.connection.wait(Duration::from_secs(30) + PATIENCE, 1).0.unwrap();
+        assert_eq!(event.event_number, DAT_CONNECTION_EVENT_BROKEN);
+        assert!(start.elapsed() > Duration::from_secs(25));
+    }
+    busy.1.requests.ends(2, DAT_DTO_ERR_FLUSHED);
+
+    // Past the next look at what is unacknowledged.
+    not_reading.1.connection.wait(Duration::from_secs(6), 1).0.unwrap_err().is(DAT_TIMEOUT_EXPIRED);
+    not_read.1.connection.is_drained();
+    while not_reading.0.hear()[0] & 0x40 == 0 {}
+    not_reading.1.requests.completes(1, 32 * MIB);
+    victim.is_unharmed();
+}
