@@ -85,5 +85,12 @@ impl fmt::Debug for Error {
 /// Fails with `error` unless `condition` holds.
 #[inline(always)]
 pub fn ensure(condition: bool, error: Error) -> Result<()> {
-    if condition { Ok(()) } else { Err(error) }
+    if condition { Ok(()) } else { rarely(Err(error)) }
+}
+
+/// Tells the compiler to keep the branch that yields `value` off the straight path.
+#[cold]
+#[inline(always)]
+pub fn rarely<V>(value: V) -> V {
+    value
 }

@@ -7,7 +7,7 @@
 use std::{
     any::Any,
     collections::VecDeque,
-    ptr,
+    hint, ptr,
     sync::{
         Arc,
         atomic::{
@@ -112,7 +112,12 @@ impl Handle {
         // SAFETY: slots are never freed, and a slot owns its object until it is reused.
         unsafe {
             let slot = &*raw.cast::<Slot>();
-            (slot.kind.load(Acquire) == kind).then(|| &*slot.object.load(Relaxed).cast::<O>())
+            if slot.kind.load(Acquire) != kind {
+                return None;
+            }
+            let object = slot.object.load(Relaxed).cast::<O>();
+            hint::assert_unchecked(!object.is_null());
+            Some(&*object)
         }
     }
 

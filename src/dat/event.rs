@@ -102,12 +102,12 @@ impl Event {
 impl Transfer {
     /// Writes only the fields that a completion without extension data has.
     #[inline(always)]
-    pub fn write_plain(&self, evd: Handle, out: &mut MaybeUninit<DAT_EVENT>) {
+    pub fn write_plain(&self, evd: DAT_EVD_HANDLE, out: &mut MaybeUninit<DAT_EVENT>) {
         let event = out.as_mut_ptr();
         // SAFETY: the fields lie within `out`, and none is read.
         unsafe {
             (*event).event_number = DAT_DTO_COMPLETION_EVENT;
-            (*event).evd_handle = evd.raw();
+            (*event).evd_handle = evd;
             (*event).event_data.dto_completion_event_data = self.data();
         }
     }

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 use super::{ep::Ep, rmr::Binding};
 use crate::{
-    error::{Error, Result},
+    error::{Error, Result, ensure},
     handle::Handle,
     transport::{Flags, Transport},
 };
@@ -98,9 +98,8 @@ impl<T: Transport> Ring<T> {
     pub fn post(&self, posted: Posted, submit: impl FnOnce(u64) -> Result<()>) -> Result<()> {
         let head = self.head.load(Relaxed);
         let room = self.depth + u32::from(posted.operation == HIDDEN);
-        if head.wrapping_sub(self.tail.load(Acquire)) >= room {
-            return Err(Error::resources(DAT_RESOURCE_TEP));
-        }
+        let unfinished = head.wrapping_sub(self.tail.load(Acquire));
+        ensure(unfinished < room, Error::resources(DAT_RESOURCE_TEP))?;
         let slot = self.slot(head);
         slot.cookie.store(posted.cookie, Relaxed);
         slot.length.store(posted.length, Relaxed);
@@ -111,15 +110,17 @@ impl<T: Transport> Ring<T> {
         Ok(())
     }
 
+    /// The cookie, length and operation: all that an event of plain success needs.
     #[inline(always)]
-    pub fn get(&self, number: u32) -> Posted {
+    pub fn get_plain(&self, number: u32) -> (u64, u32, DAT_DTOS) {
         let slot = self.slot(number);
-        Posted {
-            cookie: slot.cookie.load(Relaxed),
-            length: slot.length.load(Relaxed),
-            operation: slot.operation.load(Relaxed).into(),
-            flags: Flags(slot.flags.load(Relaxed).into()),
-        }
+        (slot.cookie.load(Relaxed), slot.length.load(Relaxed), slot.operation.load(Relaxed).into())
+    }
+
+    pub fn get(&self, number: u32) -> Posted {
+        let (cookie, length, operation) = self.get_plain(number);
+        let flags = Flags(self.slot(number).flags.load(Relaxed).into());
+        Posted { cookie, length, operation, flags }
     }
 
     /// Frees the slot of this operation and of all before it.

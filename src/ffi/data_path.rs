@@ -14,10 +14,10 @@ use super::{
 use crate::{
     dat::{
         ep::{Ep, Post, Request},
-        evd::Evd,
+        evd::{Direct, Evd},
         srq::Srq,
     },
-    error::{Error, Result},
+    error::{Error, Result, rarely},
     handle::Handle,
     transport::{Flags, Segment, Transport},
 };
@@ -47,9 +47,11 @@ impl RawPost {
     unsafe fn single<'a, T: Transport>(self) -> Option<(&'a Ep<T>, Post<'a>)> {
         // SAFETY: the caller's promise.
         unsafe {
+            if self.count != 1 {
+                return rarely(None);
+            }
             let ep = Handle::peek(self.ep, DAT_HANDLE_TYPE_EP)?;
-            let segment = self.segments.as_ref().filter(|_| self.count == 1)?;
-            Some((ep, self.with(slice::from_ref(segment))))
+            Some((ep, self.with(slice::from_ref(self.segments.as_ref()?))))
         }
     }
 
@@ -193,38 +195,61 @@ pub unsafe extern "C" fn srq_post_recv<T: Transport>(
     })
 }
 
+/// Takes a completion that an earlier poll has left. This much calls nothing, so it cannot panic and
+/// needs no stack frame.
 pub unsafe extern "C" fn evd_dequeue<T: Transport>(
     evd: DAT_EVD_HANDLE,
     event: *mut DAT_EVENT,
 ) -> DAT_RETURN {
-    #[inline(never)]
-    unsafe extern "C" fn general<T: Transport>(
-        evd: DAT_EVD_HANDLE,
-        event: *mut DAT_EVENT,
-    ) -> DAT_RETURN {
-        guarded(|| {
-            // SAFETY: as in the caller.
-            let (evd, event) = unsafe {
-                (Handle::peek::<Evd<T>>(evd, DAT_HANDLE_TYPE_EVD), Out::from_c(event, 2))
-            };
-            evd.ok_or(Evd::<T>::INVALID)?.dequeue(event?.room())
-        })
-    }
-
     // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table.
     unsafe {
-        let common = attempt(
-            #[inline(always)]
-            || {
-                let out = event.cast::<MaybeUninit<DAT_EVENT>>().as_mut()?;
-                Handle::peek::<Evd<T>>(evd, DAT_HANDLE_TYPE_EVD)?.try_dequeue(out)
-            },
-        );
-        match common {
-            Some(code) => code,
-            None => general::<T>(evd, event),
+        if let Some(out) = event.cast::<MaybeUninit<DAT_EVENT>>().as_mut()
+            && let Some(direct) = Handle::peek(evd, DAT_HANDLE_TYPE_EVD).and_then(Evd::<T>::direct)
+        {
+            if !direct.has_polled() {
+                return poll_and_dequeue(evd, out, direct);
+            }
+            if direct.take(evd, out).is_some() {
+                return DAT_SUCCESS;
+            }
         }
+        dequeue_anything::<T>(evd, event)
     }
+}
+
+/// # Safety
+/// As for `evd_dequeue`. Only its ABI is C's, which cannot unwind and so allows the tail call.
+#[inline(never)]
+#[allow(improper_ctypes_definitions)]
+unsafe extern "C" fn poll_and_dequeue<T: Transport>(
+    evd: DAT_EVD_HANDLE,
+    out: &mut MaybeUninit<DAT_EVENT>,
+    mut direct: Direct<'_, T>,
+) -> DAT_RETURN {
+    let plain = attempt(
+        #[inline(always)]
+        || match direct.poll() {
+            true => direct.take(evd, out).map(Ok),
+            false => Some(Err(Error::BARE_QUEUE_EMPTY)),
+        },
+    );
+    // SAFETY: the caller's promise.
+    plain.unwrap_or_else(|| unsafe { dequeue_anything::<T>(evd, out.as_mut_ptr()) })
+}
+
+/// # Safety
+/// As for `evd_dequeue`.
+#[inline(never)]
+unsafe extern "C" fn dequeue_anything<T: Transport>(
+    evd: DAT_EVD_HANDLE,
+    event: *mut DAT_EVENT,
+) -> DAT_RETURN {
+    guarded(|| {
+        // SAFETY: the caller's promise.
+        let (evd, event) =
+            unsafe { (Handle::peek::<Evd<T>>(evd, DAT_HANDLE_TYPE_EVD), Out::from_c(event, 2)) };
+        evd.ok_or(Evd::<T>::INVALID)?.dequeue(event?.room())
+    })
 }
 
 pub unsafe extern "C" fn evd_wait<T: Transport>(

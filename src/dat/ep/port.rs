@@ -115,7 +115,11 @@ impl<T: Transport> Port<T> {
     #[inline(always)]
     pub fn receive(&self, post: Post<'_>) -> Result<()> {
         let posted = self.rules.check_receive(post)?;
-        self.ring.post(posted, |id| self.channel.post_receive(id, post.segments))
+        self.ring.post(
+            posted,
+            #[inline(always)]
+            |id| self.channel.post_receive(id, post.segments),
+        )
     }
 
     #[inline(always)]

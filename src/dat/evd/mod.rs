@@ -151,21 +151,10 @@ impl<T: Transport> Evd<T> {
         Ok(())
     }
 
-    /// The common dequeue: the software queue is empty, and the next completion, if there is one,
-    /// is an ordinary success. `None` leaves the call to [`Self::dequeue`].
+    /// For the common dequeue, which finds the lock free and the software queue empty.
     #[inline(always)]
-    pub fn try_dequeue(&self, out: &mut MaybeUninit<DAT_EVENT>) -> Option<Result<()>> {
-        let mut queue = self.queue.try_lock()?;
-        if !queue.direct {
-            return None;
-        }
-        match queue.reaper.take_plain()? {
-            Some(transfer) => {
-                transfer.write_plain(self.core.handle, out);
-                Some(Ok(()))
-            }
-            None => Some(Err(Error::BARE_QUEUE_EMPTY)),
-        }
+    pub fn direct(&self) -> Option<Direct<'_, T>> {
+        self.queue.try_lock().filter(|queue| queue.direct).map(Direct)
     }
 
     pub fn dequeue(&self, out: &mut MaybeUninit<DAT_EVENT>) -> Result<()> {
@@ -278,6 +267,31 @@ impl<T: Transport> Object for Evd<T> {
 fn check_length<T: Transport>(ia: &Ia<T>, length: DAT_COUNT) -> Result<u32> {
     ensure(length > 0, Error::argument(2))?;
     within(length, 1..=ia.limits.completion_depth).ok_or(Error::resources(DAT_RESOURCE_TEVD))
+}
+
+/// The queue's lock while a dequeue goes straight to the completion queue. Nothing done under it
+/// concerns a sleeper.
+#[repr(transparent)]
+pub struct Direct<'a, T: Transport>(SpinGuard<'a, Queue<T>>);
+
+impl<T: Transport> Direct<'_, T> {
+    /// Whether the last poll has left a completion.
+    #[inline(always)]
+    pub fn has_polled(&self) -> bool {
+        self.0.reaper.has_polled()
+    }
+
+    /// When the last poll has left none. Says whether there is one now.
+    #[inline(always)]
+    pub fn poll(&mut self) -> bool {
+        self.0.reaper.poll() > 0
+    }
+
+    /// Writes the next completion's event, or leaves one that is no plain success to `dequeue`.
+    #[inline(always)]
+    pub fn take(mut self, evd: DAT_EVD_HANDLE, out: &mut MaybeUninit<DAT_EVENT>) -> Option<()> {
+        self.0.reaper.take_plain().map(|transfer| transfer.write_plain(evd, out))
+    }
 }
 
 /// The queue's lock for all but the common dequeue. Unlocking tells others what has changed, so no

@@ -23,11 +23,11 @@ use crate::{
 
 const BATCH: usize = 16;
 
-// An id is a member's index (23 bits, counted from 1), its generation (8 bits) and the operation's
+// An id is a member's index (23 bits), its generation (8 bits) and the operation's
 // number (32 bits). Index 0 means a receive of an SRQ, and the number is then the SRQ's slot.
 const INDEX_SHIFT: u32 = 40;
 const GENERATION_SHIFT: u32 = 32;
-const MAX_MEMBERS: usize = (1 << 23) - 1;
+const MAX_MEMBERS: usize = 1 << 23;
 
 type Entry<T> = <<T as Transport>::Completions as Completions>::Entry;
 type Sharer<T> = (Arc<Srq<T>>, Weak<Ep<T>>);
@@ -53,8 +53,12 @@ struct Member<T: Transport> {
 
 const UNHEALTHY: u32 = !0;
 
+impl<T: Transport> Member<T> {
+    const VACANT: Self = Self { ring: None, healthy: UNHEALTHY, generation: 0 };
+}
+
 fn index(id: u64) -> usize {
-    ((id >> INDEX_SHIFT) as usize).wrapping_sub(1)
+    (id >> INDEX_SHIFT) as usize
 }
 
 fn high_half(id: u64) -> u32 {
@@ -68,7 +72,7 @@ impl<T: Transport> Reaper<T> {
             next: 0,
             filled: 0,
             batch: std::array::from_fn(|_| Completion::blank()),
-            members: Vec::new(),
+            members: vec![Member::VACANT],
             vacancies: Vec::new(),
             shared: HashMap::new(),
         }
@@ -84,13 +88,12 @@ impl<T: Transport> Reaper<T> {
             self.members.try_reserve(1)?;
             self.vacancies.try_reserve(self.members.len() + 1)?;
             self.vacancies.push(self.members.len());
-            self.members.push(Member { ring: None, healthy: UNHEALTHY, generation: 0 });
+            self.members.push(Member::VACANT);
         }
         let index = self.vacancies[self.vacancies.len() - 1];
         let member = &mut self.members[index];
         member.generation = member.generation.wrapping_add(1);
-        let tag =
-            (index as u64 + 1) << INDEX_SHIFT | u64::from(member.generation) << GENERATION_SHIFT;
+        let tag = (index as u64) << INDEX_SHIFT | u64::from(member.generation) << GENERATION_SHIFT;
         let ring = Arc::new(make(tag)?);
         (member.ring, member.healthy) = (Some(ring.clone()), high_half(tag));
         self.vacancies.pop();
@@ -105,56 +108,62 @@ impl<T: Transport> Reaper<T> {
         }
     }
 
-    /// Takes the next completion if it is the plain success of a send, receive, write or read.
-    /// `Some(None)` says that there is no completion; `None`, that it is one for `collect`.
     #[inline(always)]
-    pub fn take_plain(&mut self) -> Option<Option<Transfer>> {
-        let mut next = self.next;
-        if next == self.filled {
-            let filled = self.source.as_ref()?.poll(&mut self.batch);
-            if filled == 0 {
-                return Some(None);
-            }
-            (self.next, self.filled, next) = (0, filled, 0);
-        }
+    pub fn has_polled(&self) -> bool {
+        self.next != self.filled
+    }
+
+    /// Refills the batch, which is used up, and says how far.
+    #[inline(always)]
+    pub fn poll(&mut self) -> usize {
+        let filled = self.source.as_ref().map_or(0, |source| source.poll(&mut self.batch));
+        (self.next, self.filled) = (0, filled);
+        filled
+    }
+
+    /// Takes the batch's next completion if it is the plain success of a send, receive, write or read.
+    #[inline(always)]
+    pub fn take_plain(&mut self) -> Option<Transfer> {
+        let next = self.next;
         let entry = &self.batch[next % BATCH];
-        let id = entry.id();
-        let member = self.members.get(index(id))?;
-        if member.healthy != high_half(id) || !entry.is_plain() {
+        if !entry.is_plain() {
             return None;
         }
-        let ring = member.ring.as_ref()?;
-        let Posted { cookie, length, operation, .. } = ring.get(id as u32);
-        let length = match operation {
-            DAT_DTO_RECEIVE => entry.length(),
-            DAT_DTO_SEND | DAT_DTO_RDMA_WRITE | DAT_DTO_RDMA_READ => length,
-            _ => return None,
-        };
+        let id = entry.id();
+        let member = self.members.get(index(id))?;
+        let ring = member.ring.as_ref().filter(|_| member.healthy == high_half(id))?;
+        let (cookie, length, operation) = ring.get_plain(id as u32);
+        // Sends, RDMA writes and RDMA reads come before receives, and all else after.
+        if operation > DAT_DTO_RECEIVE {
+            return None;
+        }
+        let length = if operation == DAT_DTO_RECEIVE { entry.length() } else { length };
         let ep = ring.ep;
         ring.finish(id as u32);
         self.next = next + 1;
-        Some(Some(Transfer { ep, cookie, status: DAT_DTO_SUCCESS, length, operation, value: 0 }))
+        Some(Transfer { ep, cookie, status: DAT_DTO_SUCCESS, length, operation, value: 0 })
     }
 
     /// Turns every completion that has arrived into an event.
     pub fn collect(&mut self, backlog: &mut Backlog, counting: bool) {
         let mut more = true;
         loop {
-            while self.next < self.filled {
+            while self.has_polled() {
                 self.next += 1;
                 let entry = &self.batch[self.next - 1];
                 let report =
                     Report { outcome: entry.outcome(), received: entry.length(), counting };
                 match entry.id() {
-                    id if id >> INDEX_SHIFT == 0 => {
+                    id if index(id) == 0 => {
                         self.reap_shared(entry.channel(), id as u32, report, backlog);
                     }
                     id => self.reap(id, report, backlog),
                 }
             }
-            let Some(source) = self.source.as_ref().filter(|_| more) else { return };
-            (self.next, self.filled) = (0, source.poll(&mut self.batch));
-            more = self.filled == BATCH;
+            if !more {
+                return;
+            }
+            more = self.poll() == BATCH;
         }
     }
 
