@@ -18,6 +18,8 @@ impl Error {
     pub const LENGTH: Self = Self::plain(DAT_LENGTH_ERROR);
     pub const NOT_SUPPORTED: Self = Self::plain(DAT_MODEL_NOT_SUPPORTED);
     pub const OUT_OF_MEMORY: Self = Self::resources(DAT_RESOURCE_MEMORY);
+    /// The peer that asked to connect has given up.
+    pub const PEER_GONE: Self = Self::address(DAT_INVALID_ADDRESS_UNREACHABLE);
     pub const PORT_TAKEN: Self = Self::plain(DAT_CONN_QUAL_IN_USE);
     pub const TIMED_OUT: Self = Self::plain(DAT_TIMEOUT_EXPIRED);
     /// Without the error class bit: consumers compare the result of a poll with the bare constant.

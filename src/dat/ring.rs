@@ -8,7 +8,7 @@ use std::{
     sync::{
         Arc, Weak,
         atomic::{
-            AtomicU16, AtomicU32, AtomicU64,
+            AtomicU32, AtomicU64,
             Ordering::{Acquire, Relaxed, Release},
         },
     },
@@ -17,7 +17,7 @@ use std::{
 use dat_sys::*;
 use parking_lot::Mutex;
 
-use super::{ep::Ep, rmr::Binding};
+use super::{ep::Ep, object::Object, rmr::Binding};
 use crate::{
     error::{Error, Result, ensure},
     handle::Handle,
@@ -36,27 +36,21 @@ pub struct Posted {
     pub flags: Flags,
 }
 
-impl Posted {
-    /// Whether the transport reports its success. It does for every bind, whatever the consumer
-    /// asked, because a window is held until then.
-    pub fn is_reported(&self) -> bool {
-        self.flags.signalled() || matches!(self.operation, DAT_DTO_RECEIVE | DAT_DTO_BIND_MW)
-    }
-}
-
 /// The transport orders a slot's stores before the loads of whoever polls its completion.
 #[derive(Default)]
 struct Slot {
     cookie: AtomicU64,
     length: AtomicU32,
-    operation: AtomicU16,
-    flags: AtomicU16,
+    /// The operation in the high half, and the flags in the low.
+    kind: AtomicU32,
 }
+
+const OPERATION_SHIFT: u32 = 16;
 
 /// A bind in flight. It has no window if it unbinds.
 pub struct PendingBind<T: Transport> {
     pub rmr: Handle,
-    pub _window: Option<Arc<Binding<T>>>,
+    pub window: Option<Arc<Binding<T>>>,
 }
 
 pub struct Ring<T: Transport> {
@@ -66,6 +60,7 @@ pub struct Ring<T: Transport> {
     pub owner: Weak<Ep<T>>,
     /// One for each bind among the slots, oldest first.
     pub binds: Mutex<VecDeque<PendingBind<T>>>,
+    reports_suppressed: bool,
     depth: u32,
     head: AtomicU32,
     tail: AtomicU32,
@@ -75,15 +70,16 @@ pub struct Ring<T: Transport> {
 }
 
 impl<T: Transport> Ring<T> {
-    pub fn new(tag: u64, depth: u32, ep: Handle, owner: Weak<Ep<T>>) -> Result<Self> {
+    pub fn new(tag: u64, depth: u32, ep: &Ep<T>) -> Result<Self> {
         let size = (depth + 1).next_power_of_two();
         let mut slots = Vec::new();
         slots.try_reserve_exact(size as usize)?;
         slots.resize_with(size as usize, Slot::default);
         Ok(Self {
             tag,
-            ep,
-            owner,
+            ep: ep.core().handle,
+            owner: ep.weak(),
+            reports_suppressed: ep.core().ia.features.reports_suppressed,
             binds: Mutex::default(),
             depth,
             head: AtomicU32::new(0),
@@ -103,24 +99,39 @@ impl<T: Transport> Ring<T> {
         let slot = self.slot(head);
         slot.cookie.store(posted.cookie, Relaxed);
         slot.length.store(posted.length, Relaxed);
-        slot.operation.store(posted.operation as u16, Relaxed);
-        slot.flags.store(posted.flags.0 as u16, Relaxed);
+        slot.kind.store(posted.operation << OPERATION_SHIFT | posted.flags.0, Relaxed);
         submit(self.tag | u64::from(head))?;
         self.head.store(head.wrapping_add(1), Release);
         Ok(())
     }
 
-    /// The cookie, length and operation: all that an event of plain success needs.
+    /// The cookie, length and operation of a signalled send, RDMA write, RDMA read or receive.
     #[inline(always)]
-    pub fn get_plain(&self, number: u32) -> (u64, u32, DAT_DTOS) {
+    pub fn get_plain(&self, number: u32) -> Option<(u64, u32, DAT_DTOS)> {
+        // Those four operations are numbered 0 to 3.
+        const OTHER: u32 =
+            (0xffff - DAT_DTO_RECEIVE) << OPERATION_SHIFT | DAT_COMPLETION_SUPPRESS_FLAG;
         let slot = self.slot(number);
-        (slot.cookie.load(Relaxed), slot.length.load(Relaxed), slot.operation.load(Relaxed).into())
+        let kind = slot.kind.load(Relaxed);
+        let plain =
+            || (slot.cookie.load(Relaxed), slot.length.load(Relaxed), kind >> OPERATION_SHIFT);
+        (kind & OTHER == 0).then(plain)
     }
 
     pub fn get(&self, number: u32) -> Posted {
-        let (cookie, length, operation) = self.get_plain(number);
-        let flags = Flags(self.slot(number).flags.load(Relaxed).into());
-        Posted { cookie, length, operation, flags }
+        let Slot { cookie, length, kind } = self.slot(number);
+        let (cookie, length, kind) =
+            (cookie.load(Relaxed), length.load(Relaxed), kind.load(Relaxed));
+        Posted { cookie, length, operation: kind >> OPERATION_SHIFT, flags: Flags(kind & 0xffff) }
+    }
+
+    /// Whether the transport reports this operation's success. It does for every bind, whatever the
+    /// consumer asked, because a window is held until then.
+    pub fn is_reported(&self, number: u32) -> bool {
+        let Posted { operation, flags, .. } = self.get(number);
+        self.reports_suppressed
+            || flags.signalled()
+            || matches!(operation, DAT_DTO_RECEIVE | DAT_DTO_BIND_MW)
     }
 
     /// Frees the slot of this operation and of all before it.
@@ -150,7 +161,7 @@ impl<T: Transport> Ring<T> {
 
     /// Whether the newest unfinished operation would finish unnoticed.
     pub fn ends_silently(&self) -> bool {
-        self.outstanding() > 0 && !self.get(self.head.load(Relaxed).wrapping_sub(1)).is_reported()
+        self.outstanding() > 0 && !self.is_reported(self.head.load(Relaxed).wrapping_sub(1))
     }
 
     #[inline(always)]

@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 
 use super::{
     ep::Ep,
-    evd::Evd,
     keys::{Extent, Key},
     lmr::{self, Lmr},
     object::{Core, FREED, Object, Used},
@@ -38,8 +37,8 @@ struct Bound<T: Transport> {
     binding: Arc<Binding<T>>,
     segment: Segment,
     privileges: DAT_MEM_PRIV_FLAGS,
-    /// Takes the bind's completion. Until then, the endpoint holds the binding too.
-    evd: Weak<Evd<T>>,
+    /// Holds the binding too, until the bind completes.
+    ep: Weak<Ep<T>>,
 }
 
 pub struct Binding<T: Transport> {
@@ -100,7 +99,7 @@ impl<T: Transport> Rmr<T> {
             drop(registration);
             Ok(Some(Arc::new(Binding { window, _lmr: lmr })))
         };
-        let (binding, evd) = ep.post_bind(self.core.handle, pz, cookie, flags, open)?;
+        let binding = ep.post_bind(self.core.handle, pz, cookie, flags, open)?;
 
         self.revoke(bound.take());
         let Some(binding) = binding else { return Ok(0) };
@@ -111,7 +110,7 @@ impl<T: Transport> Rmr<T> {
             local_key: binding.window.local_key(),
             remote_write: privileges & DAT_MEM_PRIV_REMOTE_WRITE_FLAG != 0,
         };
-        let key = bound.insert(Bound { binding, segment, privileges, evd }).key();
+        let key = bound.insert(Bound { binding, segment, privileges, ep: ep.weak() }).key();
         ia.keys.insert(Key::Remote(key), extent);
         Ok(key)
     }
@@ -142,11 +141,8 @@ impl<T: Transport> Rmr<T> {
     fn revoke(&self, bound: Option<Bound<T>>) {
         let Some(bound) = bound else { return };
         self.core.ia.keys.remove(Key::Remote(bound.key()), self.core.handle);
-        // A consumer that suppressed the bind's completion may never poll for it.
-        if Arc::strong_count(&bound.binding) > 1
-            && let Some(evd) = bound.evd.upgrade()
-        {
-            evd.settle();
+        if Arc::into_inner(bound.binding).is_none() {
+            bound.ep.upgrade().inspect(|ep| ep.bind_revoked());
         }
     }
 }

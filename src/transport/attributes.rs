@@ -87,6 +87,9 @@ pub struct Features {
     pub invalidation: bool,
     /// The local buffer of an RDMA read must allow remote writes.
     pub read_sink_is_remote: bool,
+    /// Every request yields a completion, signalled or not. For a device whose flush is incomplete,
+    /// that is the only way to tell which unsignalled ones succeeded.
+    pub reports_suppressed: bool,
     /// `flow=credits` is in force.
     pub credits: bool,
 }

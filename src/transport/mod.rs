@@ -95,7 +95,8 @@ pub trait Transport: Sized + Send + Sync + 'static {
     fn check_shape(&self, shape: &Shape) -> Result<()>;
 
     /// Makes a channel that takes receives at once, and will answer `request` or else connect.
-    /// Everything that can run out is taken here. On failure the request is as it was.
+    /// Everything that can run out is taken here. On failure the request is as it was; one that
+    /// its peer has withdrawn may give `Error::PEER_GONE`.
     fn create_channel(
         &self,
         plan: ChannelPlan<'_, Self>,
@@ -182,6 +183,8 @@ pub enum Flush {
     Done,
     /// They are on their way, and one for an [`Operation::Nothing`] posted now will follow them.
     Pending,
+    /// The device is gone.
+    Never,
 }
 
 /// What happens to a connection. Every event but `Established` ends it; later ones are ignored.

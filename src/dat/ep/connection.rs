@@ -96,8 +96,15 @@ impl<T: Transport> Ep<T> {
         let state = &mut *self.state()?;
         ensure(is_own || state.phase == Phase::Unconnected, state.phase.refusal())?;
         let peer = Peer { address: request.peer(), qualifier: request.peer().port().into() };
-        let started =
-            self.begin(state, Some(request), peer, Phase::Accepting)?.accept(private_data);
+        let started = match self.begin(state, Some(request), peer, Phase::Accepting) {
+            Ok(channel) => channel.accept(private_data),
+            Err(Error::PEER_GONE) => {
+                state.phase = Phase::Accepting;
+                self.flush_early_receives(state);
+                Err(ChannelEvent::Rejected(Vec::new()))
+            }
+            Err(error) => return Err(error),
+        };
         state.local_qualifier = qualifier;
         started.unwrap_or_else(|event| self.observe(state, event));
         Ok(())
@@ -173,11 +180,11 @@ impl<T: Transport> Ep<T> {
             Arc::new(self.core.ia.transport()?.create_channel(plan, request)?)
         };
 
-        let (handle, shape) = (self.core.handle, setup.shape);
-        let ring = setup.requests.open_ring(shape.requests.depth, handle, self.this.clone())?;
+        let shape = setup.shape;
+        let ring = setup.requests.open_ring(shape.requests.depth, self)?;
         let requests = Port { channel: channel.clone(), ring, rules: state.request_rules() };
         let open_receives = || {
-            let ring = setup.receives.open_ring(shape.receives.depth, handle, self.this.clone())?;
+            let ring = setup.receives.open_ring(shape.receives.depth, self)?;
             let port = Port { channel, ring, rules: state.receive_rules() };
             (state.early.iter().try_for_each(|early| port.receive(early.post())))
                 .inspect_err(|_| setup.receives.abandon_ring(&port.ring))?;
@@ -295,7 +302,8 @@ impl<T: Transport> Ep<T> {
     fn tear_down(&self, state: &mut State<T>) {
         let Some(Link { requests, receives }) = state.link.take() else { return };
         let setup = &state.setup;
-        let patient = requests.channel.stop() == Flush::Pending && requests.mark_the_end().is_ok();
+        let flush = requests.channel.stop();
+        let patient = flush == Flush::Pending && requests.mark_the_end().is_ok();
         let (give_up, mut backoff) = (Instant::now() + FLUSH_PATIENCE, Backoff::default());
         while requests.unfinished(&setup.requests)
             + receives.as_ref().map_or(0, |port| port.unfinished(&setup.receives))
@@ -311,9 +319,9 @@ impl<T: Transport> Ep<T> {
 
         let (number, receives) = (requests.channel.number(), receives.map(|port| port.ring));
         drop(requests.channel);
-        setup.requests.close_ring(&requests.ring);
+        setup.requests.close_ring(&requests.ring, flush == Flush::Done);
         match receives {
-            Some(ring) => setup.receives.close_ring(&ring),
+            Some(ring) => setup.receives.close_ring(&ring, false),
             None => setup.receives.close_shared(number, &self.this),
         }
     }
@@ -366,5 +374,6 @@ impl<T: Transport> Sleeper for Ep<T> {
         let idle = matches!(state.phase, Phase::Draining { .. }) && state.requests_are_done();
         self.tick(&mut state, idle);
         self.check_watermarks(&mut state);
+        self.reap_revoked_binds(&state);
     }
 }

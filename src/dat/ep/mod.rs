@@ -231,6 +231,10 @@ impl<T: Transport> Ep<T> {
         Ok(())
     }
 
+    pub(super) fn weak(&self) -> Weak<Self> {
+        self.this.clone()
+    }
+
     pub(super) fn reserve(&self) -> Result<()> {
         let mut state = self.state()?;
         ensure(state.phase == Phase::Unconnected, state.phase.refusal())?;

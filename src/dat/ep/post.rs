@@ -1,6 +1,9 @@
 //! Posting to the request queue.
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use dat_sys::*;
 
@@ -11,7 +14,6 @@ use super::{
 };
 use crate::{
     dat::{
-        evd::Evd,
         event::{Event, Transfer},
         keys::Key,
         object::Object,
@@ -27,8 +29,7 @@ use crate::{
 /// The size and alignment of an atomic's operand.
 const WORD: u32 = 8;
 
-/// A posted bind's window, if it has one, and the EVD that takes its completion.
-type PostedBind<T> = (Option<Arc<Binding<T>>>, Weak<Evd<T>>);
+const BIND_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 impl<T: Transport> Ep<T> {
     /// The common post, which takes no lock. `None` leaves the call to [`Self::post`].
@@ -101,7 +102,7 @@ impl<T: Transport> Ep<T> {
         cookie: u64,
         flags: Flags,
         open: impl FnOnce(&T::Channel) -> Result<Option<Arc<Binding<T>>>>,
-    ) -> Result<PostedBind<T>> {
+    ) -> Result<Option<Arc<Binding<T>>>> {
         let state = self.state()?;
         state.check_pz(pz.core().handle)?;
         state.request_rules().check(Post { segments: &[], cookie, flags }, 8)?;
@@ -109,18 +110,37 @@ impl<T: Transport> Ep<T> {
         ensure(evd.takes(DAT_EVD_RMR_BIND_FLAG), Error::state(DAT_INVALID_STATE_EP_EVD_REQUEST))?;
         let Some(port) = state.request_port()? else {
             state.flush_request(Event::Bind { rmr, cookie, status: DAT_DTO_ERR_FLUSHED })?;
-            return Ok((None, Weak::new()));
+            return Ok(None);
         };
         let binding = open(&port.channel)?;
         let operation =
             binding.as_ref().map_or(Operation::Nothing, |it| Operation::Bind(&it.window));
         let posted = Posted { cookie, length: 0, operation: DAT_DTO_BIND_MW, flags };
         let signalled = Flags(flags.0 & DAT_COMPLETION_BARRIER_FENCE_FLAG);
-        port.ring.binds.lock().push_back(PendingBind { rmr, _window: binding.clone() });
+        port.ring.binds.lock().push_back(PendingBind { rmr, window: binding.clone() });
         port.submit(posted, operation, &[], signalled).inspect_err(|_| {
             port.ring.binds.lock().pop_back();
         })?;
-        Ok((binding, Arc::downgrade(evd)))
+        Ok(binding)
+    }
+
+    /// An RMR has let go of a window whose bind is not known to have completed.
+    pub(in crate::dat) fn bind_revoked(&self) {
+        if let Ok(state) = self.state() {
+            self.reap_revoked_binds(&state);
+        }
+    }
+
+    /// Such a window closes with its bind's completion. A consumer that suppressed that may never
+    /// poll for it, so we do.
+    pub(super) fn reap_revoked_binds(&self, state: &State<T>) {
+        let Some(link) = &state.link else { return };
+        let is_revoked = |window: &Arc<Binding<T>>| Arc::strong_count(window) == 1;
+        let any =
+            || link.requests.ring.binds.lock().iter().flat_map(|it| &it.window).any(is_revoked);
+        if any() && link.requests.unfinished(&state.setup.requests) > 0 && any() {
+            self.core.ia.clock.set_alarm(Instant::now() + BIND_POLL_INTERVAL, self.weak());
+        }
     }
 
     #[inline(always)]
@@ -188,7 +208,7 @@ impl<T: Transport> State<T> {
     }
 
     fn flush_request(&self, event: Event) -> Result<()> {
-        self.setup.requests.flush(event, Some(self.setup.shape.requests.depth))
+        self.setup.requests.flush_post(event, self.setup.shape.requests.depth)
     }
 
     fn check_pz(&self, pz: Handle) -> Result<()> {

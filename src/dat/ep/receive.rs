@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     constants::DAPLRS_ASYNC_WATERMARK,
-    dat::{count, object::Object},
+    dat::{count, object::Object, ring::Posted},
     error::{Error, Result, ensure},
     transport::{Flags, Segment, Transport, total_length},
 };
@@ -75,7 +75,7 @@ impl<T: Transport> Ep<T> {
             }
             port.receive(post)?;
         } else if state.phase == Phase::Disconnected {
-            stream.flush(self.flushed(posted), Some(depth))?;
+            stream.flush_post(self.flushed(posted), depth)?;
         } else {
             ensure(state.early.len() < depth as usize, Error::resources(DAT_RESOURCE_TEP))?;
             state.early.try_reserve(1)?;
@@ -85,6 +85,14 @@ impl<T: Transport> Ep<T> {
         self.count_post(DAT_DTO_RECEIVE, total_length(post.segments));
         self.check_watermarks(state);
         Ok(())
+    }
+
+    /// For a connection that ends before it has had a channel.
+    pub(super) fn flush_early_receives(&self, state: &mut State<T>) {
+        for EarlyReceive { cookie, flags, .. } in std::mem::take(&mut state.early) {
+            let posted = Posted { cookie, length: 0, operation: DAT_DTO_RECEIVE, flags };
+            state.setup.receives.flush(self.flushed(posted));
+        }
     }
 
     /// How many receives the endpoint holds. They complete in order, so that is also their span.

@@ -157,6 +157,16 @@ impl<T: Transport> Queue<T> {
         }
     }
 
+    /// Whoever sleeps has armed for the streams as they were, and must do so again.
+    pub fn change_streams(&mut self, change: impl FnOnce(&mut Streams)) {
+        let was_solicited_only = self.streams.solicited_only();
+        change(&mut self.streams);
+        if was_solicited_only != self.streams.solicited_only() {
+            self.refresh();
+            self.set_ringing(self.ringing || self.waiter.is_some());
+        }
+    }
+
     pub fn set_ringing(&mut self, ringing: bool) {
         match &self.bell {
             Some(bell) if ringing && !self.ringing => bell.ring(),

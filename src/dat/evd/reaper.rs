@@ -132,11 +132,7 @@ impl<T: Transport> Reaper<T> {
         let id = entry.id();
         let member = self.members.get(index(id))?;
         let ring = member.ring.as_ref().filter(|_| member.healthy == high_half(id))?;
-        let (cookie, length, operation) = ring.get_plain(id as u32);
-        // Sends, RDMA writes and RDMA reads come before receives, and all else after.
-        if operation > DAT_DTO_RECEIVE {
-            return None;
-        }
+        let (cookie, length, operation) = ring.get_plain(id as u32)?;
         let length = if operation == DAT_DTO_RECEIVE { entry.length() } else { length };
         let ep = ring.ep;
         ring.finish(id as u32);
@@ -168,8 +164,12 @@ impl<T: Transport> Reaper<T> {
     }
 
     /// Ends what the transport has not reported, now that it will report nothing more.
-    pub fn flush(&mut self, ring: &Ring<T>, backlog: &mut Backlog) {
+    /// Silence means success only if the transport's own flush `is_complete`.
+    pub fn flush(&mut self, ring: &Ring<T>, is_complete: bool, backlog: &mut Backlog) {
         if let Some(member) = self.members.get_mut(index(ring.tag)) {
+            if !is_complete {
+                member.healthy = UNHEALTHY;
+            }
             let end = ring.oldest().wrapping_add(ring.outstanding());
             pass_over(ring, end, &mut member.healthy, backlog);
         }
@@ -208,7 +208,7 @@ impl<T: Transport> Reaper<T> {
 /// those that it does not report, until the first that it should have; the rest are flushed.
 fn pass_over<T: Transport>(ring: &Ring<T>, end: u32, healthy: &mut u32, backlog: &mut Backlog) {
     while ring.oldest() != end {
-        if *healthy != UNHEALTHY && !ring.get(ring.oldest()).is_reported() {
+        if *healthy != UNHEALTHY && !ring.is_reported(ring.oldest()) {
             ring.finish(ring.oldest());
         } else {
             *healthy = UNHEALTHY;

@@ -14,7 +14,6 @@ use crate::{
         srq::Srq,
     },
     error::{Error, Result, ensure},
-    handle::Handle,
     transport::Transport,
 };
 
@@ -73,7 +72,7 @@ impl<T: Transport> Stream<T> {
             _ => Mode::Threshold,
         };
         let evd = Used::new(evd)?;
-        evd.lock().streams.0[mode as usize] += 1;
+        evd.lock().change_streams(|streams| streams.0[mode as usize] += 1);
         Ok(Self { evd, mode })
     }
 
@@ -86,15 +85,15 @@ impl<T: Transport> Stream<T> {
     }
 
     /// Makes the ring of a new channel's queue, whose completions the EVD then recognises.
-    pub fn open_ring(&self, depth: u32, ep: Handle, owner: Weak<Ep<T>>) -> Result<Arc<Ring<T>>> {
-        self.evd.lock().reaper.admit(|tag| Ring::new(tag, depth, ep, owner))
+    pub fn open_ring(&self, depth: u32, ep: &Ep<T>) -> Result<Arc<Ring<T>>> {
+        self.evd.lock().reaper.admit(|tag| Ring::new(tag, depth, ep))
     }
 
     /// Once the ring's channel is gone: reports what the transport did, then flushes the rest.
-    pub fn close_ring(&self, ring: &Ring<T>) {
+    pub fn close_ring(&self, ring: &Ring<T>, was_flushed: bool) {
         let queue = &mut *self.evd.lock();
         queue.collect();
-        queue.reaper.flush(ring, &mut queue.backlog);
+        queue.reaper.flush(ring, was_flushed, &mut queue.backlog);
         queue.reaper.dismiss(ring);
     }
 
@@ -117,12 +116,16 @@ impl<T: Transport> Stream<T> {
         }
     }
 
-    /// Queues the flush of an operation that never reached a channel. A consumer that posts and
-    /// never dequeues is stopped `depth` events past the EVD's length.
-    pub fn flush(&self, event: Event, depth: Option<u32>) -> Result<()> {
+    /// Queues the flush of an operation that never reached a channel.
+    pub fn flush(&self, event: Event) {
+        self.evd.lock().push(event, true);
+    }
+
+    /// For a post after the connection's end. A consumer that goes on posting and never dequeues is
+    /// stopped `depth` events past the EVD's length.
+    pub fn flush_post(&self, event: Event, depth: u32) -> Result<()> {
         let mut queue = self.evd.lock();
-        let full = depth.is_some_and(|depth| queue.len() >= (queue.length + depth) as usize);
-        ensure(!full, Error::resources(DAT_RESOURCE_TEVD))?;
+        ensure(queue.len() < (queue.length + depth) as usize, Error::resources(DAT_RESOURCE_TEVD))?;
         queue.push(event, true);
         Ok(())
     }
@@ -130,11 +133,6 @@ impl<T: Transport> Stream<T> {
 
 impl<T: Transport> Drop for Stream<T> {
     fn drop(&mut self) {
-        let mut queue = self.evd.lock();
-        let was_solicited_only = queue.streams.solicited_only();
-        queue.streams.0[self.mode as usize] -= 1;
-        if was_solicited_only != queue.streams.solicited_only() {
-            queue.refresh();
-        }
+        self.evd.lock().change_streams(|streams| streams.0[self.mode as usize] -= 1);
     }
 }

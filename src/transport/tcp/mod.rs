@@ -196,6 +196,7 @@ fn attributes(address: SocketAddr, tuning: &Tuning) -> Attributes {
             atomics: true,
             invalidation: true,
             read_sink_is_remote: false,
+            reports_suppressed: false,
             credits: false,
         },
     }

@@ -7,6 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::{Duration, Instant},
 };
 
 use dat_sys::DAT_RESOURCE_TEP;
@@ -22,11 +23,15 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
+    sync::Backoff,
     transport::{self, ChannelEvent, ChannelPlan, Flush, Segment, Work},
 };
 
 /// The largest count there is. For a receiver that is not ready, it means "for ever".
 const RETRIES: u8 = 7;
+
+/// How long a step of stopping may take, before we go on without it.
+const DEVICE_PATIENCE: Duration = Duration::from_millis(100);
 
 pub struct Channel {
     poster: Poster,
@@ -97,6 +102,13 @@ fn without_empty(segments: &[Segment]) -> Vec<Segment> {
     segments.iter().copied().filter(|segment| segment.segment_length > 0).collect()
 }
 
+fn await_device(is_done: impl Fn() -> bool) {
+    let (give_up, mut backoff) = (Instant::now() + DEVICE_PATIENCE, Backoff::default());
+    while !is_done() && Instant::now() < give_up {
+        backoff.pause();
+    }
+}
+
 impl transport::Channel for Channel {
     type Window = Window;
 
@@ -140,10 +152,25 @@ impl transport::Channel for Channel {
 
     fn stop(&self) -> Flush {
         self.stopped.store(true, Relaxed);
-        self.connection.stop(&self.queue_pair);
+        let (queue_pair, device) = (&self.queue_pair, self.queue_pair.device());
+        // On an iWARP adapter, the error state turns a close that is under way into a TCP reset,
+        // which can lose data that we have reported as sent.
+        if self.connection.stop(queue_pair) && device.is_iwarp && !device.is_soft_iwarp {
+            await_device(|| !queue_pair.is_closing());
+        }
+        let halted = queue_pair.halt().is_ok();
         // Soft-iWARP flushes within the call, and never afterwards.
-        let halted = self.queue_pair.halt().is_ok();
-        if halted && !self.queue_pair.device().is_soft_iwarp { Flush::Pending } else { Flush::Done }
+        if device.is_soft_iwarp {
+            return Flush::Done;
+        }
+        // A receive from a shared queue may still be completing, and no ring of the caller's says so.
+        if halted && queue_pair.shared.is_some() {
+            await_device(|| {
+                device.asynchronous.fetch(device);
+                self.connection.has_left_shared_queue.load(Relaxed)
+            });
+        }
+        if halted { Flush::Pending } else { Flush::Never }
     }
 }
 

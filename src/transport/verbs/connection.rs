@@ -3,7 +3,7 @@
 use std::{
     io,
     net::SocketAddr,
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::AtomicBool},
 };
 
 use parking_lot::Mutex;
@@ -100,6 +100,8 @@ pub struct Connection {
     terms: Terms,
     patience: [Patience; 2],
     type_of_service: Option<u8>,
+    /// The device will take no more from the shared queue for this connection.
+    pub has_left_shared_queue: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -133,6 +135,7 @@ impl Connection {
             terms,
             patience: [tuning.address, tuning.route],
             type_of_service: tuning.type_of_service,
+            has_left_shared_queue: AtomicBool::new(false),
             state: Mutex::new(State {
                 stage: Stage::Idle,
                 call: None,
@@ -166,13 +169,14 @@ impl Connection {
     }
 
     /// Tells the peer, or answers its disconnect. Destroying the identifier ends a mere attempt.
-    pub fn stop(&self, _alive: &QueuePair) {
+    /// Returns whether an orderly close has begun.
+    pub fn stop(&self, _alive: &QueuePair) -> bool {
         let mut state = self.state.lock();
-        if !std::mem::replace(&mut state.stopped, true) && state.was_established {
-            // SAFETY: the caller has the queue pair.
-            let sent = unsafe { self.id.disconnect() }.is_ok();
-            state.awaits_disconnect_reply = sent && !self.device.is_iwarp;
-        }
+        let is_open = !std::mem::replace(&mut state.stopped, true) && state.was_established;
+        // SAFETY: the caller has the queue pair.
+        let sent = is_open && unsafe { self.id.disconnect() }.is_ok();
+        state.awaits_disconnect_reply |= sent && !self.device.is_iwarp;
+        sent
     }
 
     /// The channel is gone.
@@ -239,6 +243,13 @@ impl Connection {
         let this = self.clone();
         let connect = move || {
             let _alive = queue_pair;
+            let mut state = this.state.lock();
+            // The consumer has given up while this waited for a thread.
+            if state.stopped {
+                state.stage = Stage::Over;
+                return Ok(());
+            }
+            drop(state);
             // SAFETY: we hold the queue pair.
             unsafe { this.id.connect(this.terms, &data) }.map_err(|cause| {
                 this.state.lock().stage = Stage::Over;

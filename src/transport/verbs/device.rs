@@ -15,6 +15,7 @@ use rdma_sys::*;
 
 use super::{
     Raw,
+    asynchronous::Asynchronous,
     cm::{EventChannel, Id},
     destroyed,
     dialer::Dialer,
@@ -45,6 +46,7 @@ pub struct Device {
     pub is_soft_iwarp: bool,
     pub windows: WindowKinds,
     pub events: Arc<EventChannel>,
+    pub asynchronous: Asynchronous,
     pub dialer: Dialer,
     /// Who gets the events of an identifier, a queue pair or a shared queue, by its key.
     pub routes: Mutex<HashMap<usize, Route>>,
@@ -72,10 +74,11 @@ struct Bench {
 
 impl Device {
     pub fn open(address: SocketAddr) -> Result<Self> {
-        Self::try_open(address).map_err(Error::lacking(DAT_RESOURCE_DEVICE, "open the RDMA device"))
+        Self::try_open(address, Asynchronous::new()?)
+            .map_err(Error::lacking(DAT_RESOURCE_DEVICE, "open the RDMA device"))
     }
 
-    fn try_open(address: SocketAddr) -> io::Result<Self> {
+    fn try_open(address: SocketAddr, asynchronous: Asynchronous) -> io::Result<Self> {
         let events = EventChannel::new()?;
         let anchor = Id::bind(&events, address, ibv_qp_type::IBV_QPT_UD)?;
         let (context, _) = anchor.device().ok_or(io::ErrorKind::NotFound)?;
@@ -101,17 +104,18 @@ impl Device {
                     | ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW_TYPE_2B),
             },
             events,
+            asynchronous,
             dialer: Dialer::default(),
             routes: Mutex::default(),
             observers: Mutex::default(),
             bench: Bench::new(context, if is_soft_iwarp { SOFT_IWARP_SPACER } else { 1 })?,
             anchor,
         };
-        set_nonblocking(device.asynchronous_events())?;
+        set_nonblocking(device.asynchronous_descriptor())?;
         Ok(device)
     }
 
-    pub fn asynchronous_events(&self) -> BorrowedFd<'_> {
+    pub fn asynchronous_descriptor(&self) -> BorrowedFd<'_> {
         // SAFETY: the descriptor is open for as long as the context is.
         unsafe { BorrowedFd::borrow_raw((*self.context.get()).async_fd) }
     }

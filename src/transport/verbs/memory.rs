@@ -42,6 +42,8 @@ impl Drop for Zone {
 
 pub struct Region {
     raw: Raw<ibv_mr>,
+    /// Whether memory windows may be bound to it.
+    binds: bool,
     zone: Arc<Zone>,
 }
 
@@ -58,14 +60,15 @@ fn flags(access: Access) -> u32 {
 impl Region {
     pub fn new(zone: &Arc<Zone>, range: Range<u64>, access: Access) -> Result<Self> {
         let kinds = zone.device.windows;
-        let binds = kinds.shared || kinds.bound_to_channel;
+        // The kernel counts the right to bind as write access, which read-only memory cannot give.
+        let binds = access.local_write && (kinds.shared || kinds.bound_to_channel);
         let flags = flags(access) | if binds { ibv_access_flags::IBV_ACCESS_MW_BIND.0 } else { 0 };
         let start = ptr::with_exposed_provenance_mut(range.start as usize);
         let length = (range.end - range.start) as usize;
         // SAFETY: the zone is alive, and the kernel checks the range.
         let raw =
             Raw::new(unsafe { ibv_reg_mr(zone.raw.get(), start, length, flags.cast_signed()) });
-        Ok(Self { raw: raw.map_err(|cause| refusal(&range, &cause))?, zone: zone.clone() })
+        Ok(Self { raw: raw.map_err(|cause| refusal(&range, &cause))?, binds, zone: zone.clone() })
     }
 }
 
@@ -106,7 +109,7 @@ impl Drop for Region {
 
 pub enum Window {
     Device(Arc<DeviceWindow>),
-    /// A registration of the range, where the device has no windows. It needs no bind.
+    /// A registration of the range, where no memory window can be had. It needs no bind.
     Region(Arc<Region>),
 }
 
@@ -140,9 +143,9 @@ impl Window {
         let (zone, kinds) = (&region.zone, region.zone.device.windows);
         let tied = tied.filter(|_| kinds.bound_to_channel);
         let kind = match tied {
-            Some(_) => ibv_mw_type::IBV_MW_TYPE_2,
-            None if kinds.shared => ibv_mw_type::IBV_MW_TYPE_1,
-            None => return Ok(Self::Region(Arc::new(Region::new(zone, range, access)?))),
+            Some(_) if region.binds => ibv_mw_type::IBV_MW_TYPE_2,
+            None if region.binds && kinds.shared => ibv_mw_type::IBV_MW_TYPE_1,
+            _ => return Ok(Self::Region(Arc::new(Region::new(zone, range, access)?))),
         };
         // SAFETY: the zone is alive.
         let raw = unsafe { ibv_alloc_mw(zone.raw.get(), kind) }.unwrap_or(ptr::null_mut());

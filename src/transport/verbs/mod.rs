@@ -3,6 +3,7 @@
 //! Completions go from the device to the consumer's thread. One thread for each device handles
 //! connection and asynchronous events, for all the adapters that are open on it.
 
+mod asynchronous;
 mod channel;
 mod cm;
 mod completions;

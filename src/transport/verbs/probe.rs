@@ -177,6 +177,7 @@ pub fn describe(device: &Device, found: &Found, parameters: &Parameters) -> Resu
             atomics: reliable && stated.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE,
             invalidation: reliable && (device.windows.bound_to_channel || device.is_soft_iwarp),
             read_sink_is_remote: device.is_iwarp,
+            reports_suppressed: device.is_soft_iwarp,
             credits: false,
         },
     })

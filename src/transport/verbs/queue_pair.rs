@@ -53,7 +53,7 @@ pub struct QueuePair {
     pub id: Arc<Id>,
     pub windows: TiedWindows,
     _room: (Reservation, Arc<Reservation>),
-    _shared: Option<Arc<Srq>>,
+    pub shared: Option<Arc<Srq>>,
     zone: Arc<Zone>,
 }
 
@@ -83,10 +83,16 @@ impl QueuePair {
             sq_sig_all: 0,
         };
         // SAFETY: we hold all that the queue pair points at until our `drop`.
-        let raw = unsafe { id.create_queue_pair(plan.zone.raw, &mut wanted) }
-            .map_err(Error::lacking(DAT_RESOURCE_TEP, "create a queue pair"))?;
+        let raw =
+            unsafe { id.create_queue_pair(plan.zone.raw, &mut wanted) }.map_err(
+                |cause| match cause.raw_os_error() {
+                    // The sizes are proved, so it is the identifier that can take no queue pair now.
+                    Some(libc::EINVAL) => Error::PEER_GONE,
+                    _ => Error::lacking(DAT_RESOURCE_TEP, "create a queue pair")(cause),
+                },
+            )?;
         let (windows, zone) = (TiedWindows::default(), plan.zone.clone());
-        Ok(Self { raw, id, windows, _room: (requests, receives), _shared: shared, zone })
+        Ok(Self { raw, id, windows, _room: (requests, receives), shared, zone })
     }
 
     pub fn device(&self) -> &Arc<Device> {
@@ -98,16 +104,24 @@ impl QueuePair {
         unsafe { (*self.raw.get()).qp_num }
     }
 
-    /// Asks the device.
+    /// As the device reports it.
     pub fn qp_type(&self) -> ibv_qp_type::Type {
+        // SAFETY: the queue pair is alive, and its type never changes.
+        self.query().map_or(unsafe { (*self.raw.get()).qp_type }, |(_, qp_type)| qp_type)
+    }
+
+    /// Verbs call iWARP's closing state "send queue drained".
+    pub fn is_closing(&self) -> bool {
+        self.query().is_ok_and(|(state, _)| state == ibv_qp_state::IBV_QPS_SQD)
+    }
+
+    fn query(&self) -> io::Result<(ibv_qp_state::Type, ibv_qp_type::Type)> {
         // SAFETY: the queue pair is alive, and zeroes are valid for both structures.
         unsafe {
             let (mut now, mut made): (ibv_qp_attr, ibv_qp_init_attr) = mem::zeroed();
             let mask = ibv_qp_attr_mask::IBV_QP_STATE.0.cast_signed();
-            match ibv_query_qp(self.raw.get(), &mut now, mask, &mut made) {
-                0 => made.qp_type,
-                _ => (*self.raw.get()).qp_type,
-            }
+            verbs_result(ibv_query_qp(self.raw.get(), &mut now, mask, &mut made))?;
+            Ok((now.qp_state, made.qp_type))
         }
     }
 
@@ -160,13 +174,14 @@ impl Poster {
         let (post_send, post_receive) =
             verbs.post_send.zip(verbs.post_recv).ok_or(Error::INTERNAL)?;
         // Soft-iWARP completes a request before an earlier read unless it is fenced, and fails a
-        // read that is. With no read in flight, its fence costs nothing.
+        // read that is. With no read in flight, its fence costs nothing. It also signals
+        // every request: see `Features::reports_suppressed`.
         let table = |is_read: bool| {
             std::array::from_fn(|bits| {
                 let flags = Flags(bits as u32);
                 let fenced = if device.is_soft_iwarp { !is_read } else { flags.fenced() };
                 let chosen = [
-                    (flags.signalled(), ibv_send_flags::IBV_SEND_SIGNALED),
+                    (flags.signalled() || device.is_soft_iwarp, ibv_send_flags::IBV_SEND_SIGNALED),
                     (flags.solicited() && !is_read, ibv_send_flags::IBV_SEND_SOLICITED),
                     (fenced, ibv_send_flags::IBV_SEND_FENCE),
                 ];
@@ -292,16 +307,21 @@ fn list(segments: &[Segment], is_soft_iwarp: bool) -> (*mut ibv_sge, c_int) {
 }
 
 #[inline(always)]
-fn checked(code: c_int) -> Result<()> {
-    if code == 0 { Ok(()) } else { Err(refused(code)) }
+pub fn checked(code: c_int) -> Result<()> {
+    if code == 0 { Ok(()) } else { refused(code) }
 }
 
 #[cold]
-pub fn refused(code: c_int) -> Error {
-    let cause = verbs_result(code).err().unwrap_or_else(io::Error::last_os_error);
+fn refused(code: c_int) -> Result<()> {
+    let Err(cause) = verbs_result(code) else { return Ok(()) };
+    // The connection is ending. Soft-iWARP says so after it has queued the request, and either way
+    // the request will be flushed.
+    if cause.kind() == io::ErrorKind::NotConnected {
+        return Ok(());
+    }
     log::error!("the device refuses a work request: {cause}");
     match cause.raw_os_error() {
-        Some(libc::EINVAL) => Error::plain(DAT_INVALID_PARAMETER),
-        _ => Error::resources(DAT_RESOURCE_TEP),
+        Some(libc::EINVAL) => Err(Error::plain(DAT_INVALID_PARAMETER)),
+        _ => Err(Error::resources(DAT_RESOURCE_TEP)),
     }
 }

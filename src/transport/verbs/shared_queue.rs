@@ -14,7 +14,7 @@ use super::{
     completions::{Completions, Reservation},
     destroyed,
     memory::Zone,
-    queue_pair::{receive_request, refused},
+    queue_pair::{checked, receive_request},
     service::Route,
     verbs_result,
 };
@@ -98,7 +98,7 @@ impl transport::SharedQueue for SharedQueue {
                 mem::MaybeUninit::uninit().as_mut_ptr(),
             )
         };
-        if code == 0 { Ok(()) } else { Err(refused(code)) }
+        checked(code)
     }
 
     fn arm(&self, srq_limit: u32) -> Result<()> {
