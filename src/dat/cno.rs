@@ -18,7 +18,6 @@ use rustix::event::{
 };
 
 use super::{
-    clock::Sleeper,
     deadline,
     evd::Evd,
     event::Opaque,
@@ -28,7 +27,7 @@ use super::{
 use crate::{
     error::{Error, Result, ensure},
     handle::Handle,
-    sys::{Bell, sleep_on},
+    sys::{Bell, Sleeper, sleep_on},
     transport::Transport,
 };
 

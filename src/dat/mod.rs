@@ -6,7 +6,6 @@
 //! the clock. So code that holds an EVD's lock never locks an endpoint: it leaves a note on the
 //! endpoint, and the clock thread acts on it.
 
-mod clock;
 pub mod cno;
 pub mod counters;
 pub mod cr;

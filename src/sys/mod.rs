@@ -1,11 +1,13 @@
 //! What the provider needs from Linux, behind safe functions.
 
 mod bell;
+mod clock;
 mod signals;
 mod sockaddr;
 mod worker;
 
 pub use bell::{Bell, sleep_on, time_left};
+pub use clock::{Clock, Sleeper};
 pub use signals::write_to_stderr;
 pub use sockaddr::SockAddr;
 pub use worker::Worker;

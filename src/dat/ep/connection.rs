@@ -16,7 +16,6 @@ use super::{
 };
 use crate::{
     dat::{
-        clock::Sleeper,
         count, deadline,
         event::{Event, Opaque},
         object::Object,
@@ -26,7 +25,7 @@ use crate::{
     error::{Error, Result, ensure},
     logging::CONNECTION,
     sync::Backoff,
-    sys::SockAddr,
+    sys::{Sleeper, SockAddr},
     transport::{Channel, ChannelEvent, ChannelPlan, Flush, Observer, Request, Status, Transport},
 };
 

@@ -16,7 +16,6 @@ use parking_lot::{MappedRwLockReadGuard, Mutex};
 
 use self::query::NamedAttributes;
 use super::{
-    clock::Clock,
     counters::Counters,
     evd::Evd,
     event::{Event, Opaque},
@@ -28,7 +27,7 @@ use crate::{
     error::{Error, Result, ensure},
     handle::{Handle, Table},
     logging::ADAPTER,
-    sys::SockAddr,
+    sys::{Clock, SockAddr},
     transport::{Fault, Features, Limits, Observer, Transport},
 };
 

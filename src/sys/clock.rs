@@ -1,6 +1,6 @@
-//! An IA's own thread: it keeps deadlines and watches the CNOs that have an agent.
+//! A thread that keeps deadlines and watches descriptors.
 //!
-//! It starts with the first connection or agent, and sleeps unless one of them needs it.
+//! It starts when it is first needed, and sleeps unless something is due.
 #![forbid(unsafe_code)]
 
 use std::{
@@ -11,14 +11,12 @@ use std::{
     time::Instant,
 };
 
+use dat_sys::DAT_NO_SUBTYPE;
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::object::FREED;
-use crate::{
-    error::Result,
-    sys::{Bell, Worker, time_left},
-};
+use super::{Bell, Worker, time_left};
+use crate::error::{Error, Result};
 
 /// Something that the clock thread wakes, with no lock held.
 pub trait Sleeper: Send + Sync {
@@ -48,7 +46,7 @@ impl Clock {
     pub fn start(&self) -> Result<()> {
         let mut agenda = self.0.lock();
         if agenda.stopped {
-            return Err(FREED);
+            return Err(Error::handle(DAT_NO_SUBTYPE));
         }
         if agenda.thread.is_none() {
             let bell = Arc::new(Bell::new()?);
