@@ -36,7 +36,7 @@ impl Region {
         if !is_mapped(range.clone(), access.local_write).map_err(lacking)? {
             let rights = if access.local_write { "writable" } else { "readable" };
             log::error!("cannot register {range:#x?}: not all of it is mapped and {rights}");
-            return Err(Error::resources(DAT_RESOURCE_MEMORY_REGION));
+            return Err(Error::argument(3));
         }
         Self::grant(engine, zone, None, range, access)
     }
