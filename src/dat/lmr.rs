@@ -24,6 +24,10 @@ use crate::{
     transport::{Access, Features, Keys, Segment, Transport},
 };
 
+/// Without any of these, the consumer is given no remote key.
+const REMOTE: DAT_MEM_PRIV_FLAGS =
+    DAT_MEM_PRIV_REMOTE_READ_FLAG | DAT_MEM_PRIV_REMOTE_WRITE_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC;
+
 pub type SharedMemoryId = [std::ffi::c_char; DAT_LMR_COOKIE_SIZE as usize];
 
 /// The consumer's description of the memory.
@@ -157,7 +161,7 @@ impl<T: Transport> Lmr<T> {
             mem_priv: self.privileges,
             va_type: DAT_VA_TYPE_VA,
             lmr_context: self.extent.local_key,
-            rmr_context: self.remote_key,
+            rmr_context: if self.privileges & REMOTE == 0 { 0 } else { self.remote_key },
             registered_size: end - start,
             registered_address: start,
         }

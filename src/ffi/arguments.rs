@@ -257,9 +257,9 @@ impl<P> Argument for Array<P> {
 impl Argument for SocketAddr {
     type Raw = DAT_IA_ADDRESS_PTR;
 
-    unsafe fn from_c(raw: DAT_IA_ADDRESS_PTR, position: u32) -> Result<Self> {
+    unsafe fn from_c(raw: DAT_IA_ADDRESS_PTR, _: u32) -> Result<Self> {
         if raw.is_null() {
-            return Err(Error::argument(position));
+            return Err(Error::address(DAT_INVALID_ADDRESS_MALFORMED));
         }
         // SAFETY: the caller's promise.
         unsafe { SockAddr::read(raw) }.ok_or(Error::address(DAT_INVALID_ADDRESS_UNSUPPORTED))

@@ -17,7 +17,7 @@ use crate::{
         evd::{Direct, Evd},
         srq::Srq,
     },
-    error::{Error, Result, rarely},
+    error::{Error, Result, ensure, rarely},
     handle::Handle,
     transport::{Flags, Segment, Transport},
 };
@@ -66,7 +66,10 @@ impl RawPost {
         let (ep, segments) = unsafe {
             (Handle::peek(self.ep, DAT_HANDLE_TYPE_EP), Array::from_c(self.segments, 3)?)
         };
-        go(ep.ok_or(Ep::<T>::INVALID)?, self.with(segments.first(self.count, 2)?))
+        let ep: &Ep<T> = ep.ok_or(Ep::<T>::INVALID)?;
+        // Nothing may read a list whose length is absurd.
+        ensure(self.count <= ep.most_segments(), Error::argument(2))?;
+        go(ep, self.with(segments.first(self.count, 2)?))
     }
 
     /// Posts any request.

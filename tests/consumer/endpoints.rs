@@ -36,7 +36,7 @@ fn unsupported_attributes_are_refused() {
         (|it| it.recv_completion_flags = DAT_COMPLETION_SUPPRESS_FLAG, DAT_INVALID_PARAMETER),
         (|it| it.request_completion_flags = 0x4000, DAT_INVALID_PARAMETER),
         (|it| it.service_type = DAT_IB_SERVICE_TYPE_UD, DAT_MODEL_NOT_SUPPORTED),
-        (|it| it.qos = DAT_QOS_PREMIUM, DAT_MODEL_NOT_SUPPORTED),
+        (|it| it.service_type = 9, DAT_INVALID_PARAMETER),
     ];
     for (change, error) in changes {
         let mut attributes = ep_attributes();

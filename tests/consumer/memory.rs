@@ -71,6 +71,7 @@ fn query_gives_what_was_registered() {
     assert_eq!((it.lmr_context, it.rmr_context, it.va_type), (buffer.lkey, buffer.rkey, 0));
     assert_eq!((it.registered_address, it.registered_size, it.length), (address, 5000, 5000));
     assert_eq!((buffer.address, buffer.length), (address, 5000));
+    assert_eq!(ia.buffer_with(8, DAT_MEM_PRIV_LOCAL_WRITE_FLAG).rkey, 0);
     // SAFETY: the type says which member is set.
     assert_eq!(unsafe { it.region_desc.for_va } as u64, address);
 }

@@ -68,10 +68,11 @@ impl<T: Transport> Ep<T> {
         ensure(state.phase == Phase::Unconnected, state.phase.refusal())?;
         let phase = Phase::Connecting { deadline: deadline(timeout) };
         let channel = self.begin(state, None, Peer { address: host, qualifier }, phase)?;
-        state.local_qualifier = channel.local_port().into();
+
         log::debug!(target: CONNECTION, "EP {:p}: connecting to {host}", self.raw());
         ia.counters.add(DCNT_IA_CM_REQ_TX, 1);
         let started = channel.connect(host, private_data);
+        state.local_qualifier = channel.local_port().into();
         drop(channel);
         started.unwrap_or_else(|event| self.observe(state, event));
         Ok(())
@@ -238,6 +239,10 @@ impl<T: Transport> Ep<T> {
                 let counter =
                     if is_active { DCNT_IA_CM_ACTIVE_EST } else { DCNT_IA_CM_PASSIVE_EST };
                 ia.counters.add(counter, 1);
+                // A transport that dialled more than once may have changed its port.
+                if is_active && let Some(link) = &state.link {
+                    state.local_qualifier = link.requests.channel.local_port().into();
+                }
                 self.announce(state, DAT_CONNECTION_EVENT_ESTABLISHED, is_active.then_some(data));
                 self.heed_failure(state);
                 self.check_watermarks(state);

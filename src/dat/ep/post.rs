@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     dat::{
+        count,
         event::{Event, Transfer},
         keys::Key,
         object::Object,
@@ -53,6 +54,11 @@ impl<T: Transport> Ep<T> {
                 |port| port.request(request, post),
             )
         }
+    }
+
+    /// The adapter's limit for any list. A queue's own may be lower.
+    pub fn most_segments(&self) -> DAT_COUNT {
+        count(self.core.ia.limits.segments)
     }
 
     pub fn post(&self, request: Request<'_>, post: Post<'_>) -> Result<()> {
