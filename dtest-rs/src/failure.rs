@@ -12,6 +12,8 @@ pub type Result<T> = std::result::Result<T, Failure>;
 pub enum Kind {
     #[default]
     Error,
+    /// A DAT call refused one of its parameters.
+    InvalidParameter,
     TimedOut,
     /// The connection did not come up, or went down.
     Connection,

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     conf::{ConfFile, Entry},
     dat::{self, Adapter, AdapterInfo, Endpoint, Queues},
-    failure::{Context, Failure, Result},
+    failure::{Context, Failure, Kind, Result},
     node::Node,
     output,
     sys::{self, SharedLibrary},
@@ -29,6 +29,8 @@ pub enum Obstacle {
     Library,
     /// An earlier entry of the same name gets the open.
     Shadowed,
+    Parameters,
+    /// Anything else that the provider refuses, or dies of.
     Provider,
 }
 
@@ -92,7 +94,8 @@ fn open_in_child(entry: &Entry) -> Result<Outcome> {
     let (answer, log) = run(command)?;
     let mut outcome: Outcome = serde_json::from_str(&answer)
         .map_err(|_| Failure::new(format!("its provider does not come back: {}", log.trim())))?;
-    if let Err(Refusal { obstacle: Obstacle::Provider, reason }) = &mut outcome
+    if let Err(Refusal { obstacle: Obstacle::Parameters | Obstacle::Provider, reason }) =
+        &mut outcome
         && let Some(said) = last_words(&log)
     {
         *reason = format!("{said} [{reason}]");
@@ -110,7 +113,7 @@ fn last_words(log: &str) -> Option<String> {
             line.split_once("): ").map_or(line, |(_, words)| words)
         }
     };
-    Some(output::printable(words.trim().as_bytes()))
+    Some(output::printable(words.trim().trim_start_matches("error: ").as_bytes()))
 }
 
 /// The path that this libdat2 reads, where there is reason to think that it is not /etc/dat.conf.
@@ -169,7 +172,16 @@ pub fn main() -> Result<()> {
     }
     let file = ConfFile::read(None)?;
     let (_, entry) = file.entries().next().ok_or(Failure::new("DAT_OVERRIDE holds no entry"))?;
-    let refuse = |obstacle| move |failure: Failure| Refusal { obstacle, reason: one_line(failure) };
+    let refuse = |otherwise| {
+        move |failure: Failure| Refusal {
+            obstacle: if failure.kind == Kind::InvalidParameter {
+                Obstacle::Parameters
+            } else {
+                otherwise
+            },
+            reason: one_line(failure),
+        }
+    };
     let outcome: Outcome = loaded
         .map_err(refuse(Obstacle::Provider))
         .and_then(|()| load_provider(&entry.library).map_err(refuse(Obstacle::Library)))

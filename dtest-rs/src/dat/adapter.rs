@@ -118,9 +118,10 @@ fn query(entry: &str, ia: &Object) -> Result<(AdapterInfo, u32)> {
 impl std::fmt::Display for AdapterInfo {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let flow = self.flow.as_ref().filter(|flow| *flow != "off");
+        let has_device = self.transport.as_deref() != Some("tcp");
         let parts = [
-            Some(self.device.clone()),
-            self.fabric.clone(),
+            Some(self.device.clone()).filter(|_| has_device),
+            self.fabric.clone().filter(|_| has_device),
             self.transport.as_ref().map(|transport| format!("transport={transport}")),
             flow.map(|flow| format!("flow={flow}")),
             self.address.map(|address| address.to_string()),

@@ -65,7 +65,8 @@ fn error(call: &str, status: DAT_RETURN) -> Failure {
         (_, DAT_CONN_QUAL_IN_USE) => Some("another server listens there; choose a --port".into()),
         _ => None,
     };
-    Failure { cause, ..Failure::new(format!("{call}: {meaning} ({names})")) }
+    let kind = if kind == DAT_INVALID_PARAMETER { Kind::InvalidParameter } else { Kind::Error };
+    Failure { cause, ..Failure::of(kind, format!("{call}: {meaning} ({names})")) }
 }
 
 const NO_ROUTE: &str = "there is no route from this entry's device to that address, or the \

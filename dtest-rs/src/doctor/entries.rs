@@ -102,7 +102,7 @@ fn refused(entry: &Entry, refusal: &Refusal, node: &Node) -> Finding {
         // Another vendor's parameters would mean nothing to the libraries that we know.
         Obstacle::Library => entry.version.starts_with("dapl").then(|| relink(entry)),
         Obstacle::Shadowed => Some(Entry { name: format!("{}-2", entry.name), ..entry.clone() }),
-        Obstacle::Provider => None,
+        Obstacle::Parameters | Obstacle::Provider => None,
     };
     let text = format!("{} does not open: {}", entry.name, refusal.reason);
     let fixed = fixed.filter(|fixed| fixed != entry);

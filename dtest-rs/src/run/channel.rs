@@ -117,7 +117,7 @@ impl<'a> Channel<'a> {
         if let Some(news) = self.link.arrived.iter().find_map(|&a| self.control(a).err()) {
             return Failure { step: failure.step, ..news };
         }
-        if matches!(failure.kind, Kind::Error | Kind::Interrupted) {
+        if matches!(failure.kind, Kind::Error | Kind::InvalidParameter | Kind::Interrupted) {
             self.link.timeout = self.link.timeout.min(Duration::from_secs(1));
             // The connection is failing anyway, so there is nothing to add if this fails too.
             if self.send(Tag::Failed, failure.error.as_bytes()).is_ok() {

@@ -6,7 +6,8 @@ use crate::{
     dat::Adapter,
     failure::{Failure, Result},
     node::Node,
-    output, probe,
+    output,
+    probe::{self, Obstacle},
 };
 
 const DOCTOR: &str = "`dtest-rs doctor` checks everything";
@@ -59,7 +60,11 @@ fn explain(failure: Failure, entry: &Entry, node: &Node) -> Failure {
         return failure;
     }
     let cause = match probe::open(entry, node) {
-        Err(refusal) if node.devices.is_empty() && !entry.is_tcp() => {
+        Err(refusal)
+            if refusal.obstacle == Obstacle::Hardware
+                && node.devices.is_empty()
+                && !entry.is_tcp() =>
+        {
             format!("{}. {}", refusal.reason, conf::TCP_ADVICE)
         }
         Err(refusal) => format!("{}; {DOCTOR}", refusal.reason),

@@ -157,6 +157,11 @@ fn a_device_that_does_not_exist() {
 }
 
 #[test]
+fn a_misspelt_key_is_not_taken_for_a_missing_device() {
+    names(&spoiled(fabric().0, "lo 0 transprot=tcp"), "`transprot` is not one of", &[]);
+}
+
+#[test]
 fn a_name_used_twice() {
     names(&entry("before"), "line 2 has the same name", &[entry("before-2")]);
 }
