@@ -154,6 +154,8 @@ mod tests {
         for Key { name, values: [default, other], help, .. } in KEYS {
             let row = format!("| `{name}` | `{default}`, `{other}` | {help} |");
             assert!(manual.contains(&row), "docs/configuration.md lacks\n{row}");
+            let item = format!(".B {name}={default}|{other}\n{help}.");
+            assert!(include_str!("../../docs/daplrs.7").contains(&item), "daplrs.7 lacks\n{item}");
         }
     }
 }

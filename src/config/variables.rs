@@ -144,6 +144,8 @@ mod tests {
         for Variable { name, default, help, .. } in ALL {
             let row = format!("| `{name}` | {default} | {help} |");
             assert!(manual.contains(&row), "docs/configuration.md lacks\n{row}");
+            let item = format!(".BR {name} \" [{default}]\"\n{help}.");
+            assert!(include_str!("../../docs/daplrs.7").contains(&item), "daplrs.7 lacks\n{item}");
         }
     }
 }

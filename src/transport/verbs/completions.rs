@@ -325,7 +325,8 @@ impl Completion for ibv_wc {
 
     #[inline(always)]
     fn is_plain(&self) -> bool {
-        self.status | self.wc_flags == 0
+        const EXTRAS: u32 = ibv_wc_flags::IBV_WC_WITH_IMM.0 | ibv_wc_flags::IBV_WC_WITH_INV.0;
+        self.status | self.wc_flags & EXTRAS == 0
     }
 
     fn outcome(&self) -> Outcome {
