@@ -119,8 +119,7 @@ impl transport::Channel for Channel {
         if matches!(state.phase, Phase::Stopped) {
             self.0.stop(state);
         }
-        let sent = self.0.drive(state, |_, _| Ok(0));
-        self.0.engine.credit(sent);
+        self.0.drive(state, |_, _| Ok(0));
         Ok(())
     }
 

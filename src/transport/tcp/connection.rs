@@ -187,6 +187,7 @@ impl Connection {
 
     /// The MPA exchange is over.
     pub fn open(self: &Arc<Self>, state: &mut State, socket: Socket, terms: Terms, data: Vec<u8>) {
+        socket.unpace_if_local();
         let patience = match (terms.role, terms.ready) {
             (Role::Initiator, ready) => (ready == Some(Ready::Write)).then_some(READY_AGAIN),
             (Role::Responder, Some(_)) => Some(HANDSHAKE_TIME),

@@ -31,6 +31,7 @@ use rustix::event::{
 use super::{
     duty::{BYTES_PER_POLL, Duty, TICK},
     limits::LINGER_AT_CLOSE,
+    scheduling::prefer_short_slices,
     stream::{
         Pool,
         memory::{Grants, NumberMap},
@@ -238,12 +239,6 @@ impl Engine {
         }
     }
 
-    /// Notes that a post has sent `bytes`. That keeps a lease alive, but does not get one.
-    #[inline]
-    pub fn credit(&self, bytes: usize) {
-        add(&self.attention, bytes / BYTES_PER_POLL);
-    }
-
     /// Someone is about to sleep on a descriptor that only the provider thread can make readable.
     pub fn expect_no_polls(&self) {
         self.attention.store(0, Relaxed);
@@ -284,6 +279,7 @@ impl Engine {
 
     /// The provider thread.
     pub fn run(&self, observer: &Observer<Fault>) {
+        prefer_short_slices();
         let mut next_tick = None;
         while !self.closing.load(Relaxed) {
             if catch_unwind(AssertUnwindSafe(|| self.turn(&mut next_tick, None))).is_err() {

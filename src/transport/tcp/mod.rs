@@ -14,6 +14,7 @@ mod limits;
 mod linger;
 mod listener;
 mod region;
+mod scheduling;
 mod shared_queue;
 mod socket;
 mod stream;

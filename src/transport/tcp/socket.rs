@@ -93,6 +93,18 @@ impl Socket {
         }
     }
 
+    /// Within one host there is no congestion, and an algorithm that paces, such as BBR, only adds
+    /// timers. Between hosts the administrator's choice stands.
+    pub fn unpace_if_local(&self) {
+        let peer = net::getpeername(self).ok().flatten().map(SocketAddr::try_from);
+        if let (Some(Ok(peer)), Ok(local)) = (peer, self.local_address())
+            && (peer.ip().is_loopback() || peer.ip() == local.ip())
+        {
+            // Every kernel has Reno, and lets anyone choose it. Failure costs only speed.
+            let _ = sockopt::set_tcp_congestion(self, "reno");
+        }
+    }
+
     /// Makes the socket fit to connect again.
     pub fn reset(&self) {
         // If this fails, so does the next connect.
