@@ -9,7 +9,7 @@ use std::{
     collections::VecDeque,
     hint, ptr,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{
             AtomicPtr, AtomicU32, AtomicU64,
             Ordering::{Acquire, Relaxed, Release},
@@ -18,9 +18,10 @@ use std::{
 };
 
 use dat_sys::{DAT_HANDLE, DAT_HANDLE_TYPE, DAT_PROVIDER, DAT_SUCCESS, dats_get_ia_handle};
+use libc::pthread_atfork;
 use parking_lot::Mutex;
 
-use crate::error::Result;
+use crate::error::{Error, Result, ensure};
 
 /// A slot is reused only after this many others have been freed.
 const QUARANTINE: usize = 256;
@@ -38,14 +39,26 @@ struct Slot {
     owner: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
+/// Each is as large as all before it. They are read without a lock, which a forked child may lack.
+static CHUNKS: [OnceLock<&'static [Slot]>; 32] = [const { OnceLock::new() }; 32];
+
+fn chunks() -> impl Iterator<Item = &'static [Slot]> {
+    CHUNKS.iter().map_while(|chunk| chunk.get().copied())
+}
+
+/// Runs in a forked child. Its sockets and queues are still the parent's, and its copies of our
+/// locks may be held for ever, so no call may reach an object. The objects are never dropped.
+extern "C" fn disown_all() {
+    let live = chunks().flatten().filter(|slot| slot.kind.load(Relaxed) != VACANT);
+    live.for_each(|slot| slot.kind.store(VACANT, Relaxed));
+}
+
 struct Slab {
-    chunks: Vec<&'static [Slot]>,
     unused: &'static [Slot],
     freed: VecDeque<Handle>,
 }
 
-static SLAB: Mutex<Slab> =
-    Mutex::new(Slab { chunks: Vec::new(), unused: &[], freed: VecDeque::new() });
+static SLAB: Mutex<Slab> = Mutex::new(Slab { unused: &[], freed: VecDeque::new() });
 
 /// A provider table, which lives as long as the process.
 #[derive(Clone, Copy)]
@@ -90,7 +103,7 @@ impl Handle {
 
     /// Checks any value that a consumer passes, without following it.
     pub fn find(raw: DAT_HANDLE) -> Option<Self> {
-        let slot = SLAB.lock().chunks.iter().find_map(|chunk| {
+        let slot = chunks().find_map(|chunk| {
             let offset = raw.addr().checked_sub(chunk.as_ptr().addr())?;
             chunk.get(offset / size_of::<Slot>()).filter(|_| offset % size_of::<Slot>() == 0)
         })?;
@@ -171,7 +184,8 @@ impl Slab {
     }
 
     fn grow(&mut self) -> Result<()> {
-        let total: usize = self.chunks.iter().map(|chunk| chunk.len()).sum();
+        let total: usize = chunks().map(<[Slot]>::len).sum();
+        let place = CHUNKS.get(chunks().count()).ok_or(Error::OUT_OF_MEMORY)?;
         let count = total.max(FIRST_CHUNK);
         // Room for every slot, so that freeing a handle never allocates.
         self.freed.try_reserve(total + count - self.freed.len())?;
@@ -184,8 +198,10 @@ impl Slab {
             context: AtomicU64::default(),
             owner: Mutex::default(),
         });
-        self.unused = chunk.leak();
-        self.chunks.push(self.unused);
+        // SAFETY: the handler only loads and stores atomics, and the library is never unloaded.
+        let watches = total > 0 || unsafe { pthread_atfork(None, None, Some(disown_all)) } == 0;
+        ensure(watches, Error::OUT_OF_MEMORY)?;
+        self.unused = place.get_or_init(|| chunk.leak());
         Ok(())
     }
 }
