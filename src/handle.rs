@@ -21,7 +21,10 @@ use dat_sys::{DAT_HANDLE, DAT_HANDLE_TYPE, DAT_PROVIDER, DAT_SUCCESS, dats_get_i
 use libc::pthread_atfork;
 use parking_lot::Mutex;
 
-use crate::error::{Error, Result, ensure};
+use crate::{
+    error::{Error, Result, ensure},
+    sys::ensure_spare,
+};
 
 /// A slot is reused only after this many others have been freed.
 const QUARANTINE: usize = 256;
@@ -84,6 +87,7 @@ impl Handle {
         kind: DAT_HANDLE_TYPE,
         make: impl FnOnce(Self) -> Arc<O>,
     ) -> Result<Arc<O>> {
+        ensure_spare()?;
         let Self(slot) = SLAB.lock().take()?;
         let object = make(Self(slot));
         let _previous = slot.owner.lock().replace(object.clone());

@@ -61,7 +61,7 @@ pub struct Ring<T: Transport> {
     /// One for each bind among the slots, oldest first.
     pub binds: Mutex<VecDeque<PendingBind<T>>>,
     reports_suppressed: bool,
-    depth: u32,
+    pub depth: u32,
     head: AtomicU32,
     tail: AtomicU32,
     /// `mask + 1` of them, and more than `depth`, so that a request of our own always fits.

@@ -2,12 +2,14 @@
 
 mod bell;
 mod clock;
+mod memory;
 mod signals;
 mod sockaddr;
 mod worker;
 
 pub use bell::{Bell, sleep_on, time_left};
 pub use clock::{Clock, Sleeper};
+pub use memory::ensure_spare;
 pub use signals::write_to_stderr;
 pub use sockaddr::SockAddr;
 pub use worker::Worker;

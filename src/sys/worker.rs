@@ -3,13 +3,18 @@
 
 use std::{
     process,
+    sync::{Arc, Barrier},
     thread::{self, JoinHandle},
 };
 
 use dat_sys::DAT_RESOURCE_MEMORY;
 
-use super::signals::blocking_signals;
+use super::{memory, signals::blocking_signals};
 use crate::error::{Error, Result};
+
+const STACK: usize = 2 << 20;
+/// For the C library, which aborts if a thread that it has started finds no memory.
+const ROOM_TO_START: usize = 2 << 20;
 
 /// A thread that takes no signals and is joined on drop. Its owner first tells it to end.
 pub struct Worker {
@@ -19,8 +24,18 @@ pub struct Worker {
 
 impl Worker {
     pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<Self> {
-        let thread = blocking_signals(|| thread::Builder::new().name(name.into()).spawn(work))
+        memory::ensure_mappable(STACK + ROOM_TO_START)?;
+        let started = Arc::new(Barrier::new(2));
+        let its_start = started.clone();
+        let run = move || {
+            memory::prepare_thread();
+            its_start.wait();
+            work();
+        };
+        let builder = thread::Builder::new().name(name.into()).stack_size(STACK);
+        let thread = blocking_signals(|| builder.spawn(run))
             .map_err(Error::lacking(DAT_RESOURCE_MEMORY, "start a thread"))?;
+        started.wait();
         Ok(Self { thread: Some(thread), process: process::id() })
     }
 }

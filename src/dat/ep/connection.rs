@@ -25,7 +25,7 @@ use crate::{
     error::{Error, Result, ensure},
     logging::CONNECTION,
     sync::Backoff,
-    sys::{Sleeper, SockAddr},
+    sys::{Sleeper, SockAddr, ensure_spare},
     transport::{Channel, ChannelEvent, ChannelPlan, Flush, Observer, Request, Status, Transport},
 };
 
@@ -136,6 +136,7 @@ impl<T: Transport> Ep<T> {
         peer: Peer,
         phase: Phase,
     ) -> Result<Arc<T::Channel>> {
+        ensure_spare()?;
         self.core.ia.clock.start()?;
         state.attempt += 1;
         let link = self.make_link(state, request)?;

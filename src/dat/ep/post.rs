@@ -24,6 +24,7 @@ use crate::{
     },
     error::{Error, Result, ensure},
     handle::Handle,
+    sys::ensure_spare,
     transport::{Flags, Operation, Segment, Transport, total_length},
 };
 
@@ -118,6 +119,7 @@ impl<T: Transport> Ep<T> {
             state.flush_request(Event::Bind { rmr, cookie, status: DAT_DTO_ERR_FLUSHED })?;
             return Ok(None);
         };
+        ensure_spare()?;
         let binding = open(&port.channel)?;
         let operation =
             binding.as_ref().map_or(Operation::Nothing, |it| Operation::Bind(&it.window));

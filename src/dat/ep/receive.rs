@@ -17,6 +17,7 @@ use crate::{
     constants::DAPLRS_ASYNC_WATERMARK,
     dat::{count, object::Object, ring::Posted},
     error::{Error, Result, ensure},
+    sys::ensure_spare,
     transport::{Flags, Segment, Transport, total_length},
 };
 
@@ -78,6 +79,7 @@ impl<T: Transport> Ep<T> {
             stream.flush_post(self.flushed(posted), depth)?;
         } else {
             ensure(state.early.len() < depth as usize, Error::resources(DAT_RESOURCE_TEP))?;
+            ensure_spare()?;
             state.early.try_reserve(1)?;
             let Post { segments, cookie, flags } = post;
             state.early.push(EarlyReceive { segments: segments.into(), cookie, flags });

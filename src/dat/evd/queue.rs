@@ -12,10 +12,10 @@ use std::{
 
 use super::{reaper::Reaper, stream::Streams};
 use crate::{
-    dat::{cno::Cno, event::Event, object::Used},
+    dat::{cno::Cno, event::Event, object::Used, ring::Ring},
     error::Result,
     handle::Handle,
-    sys::Bell,
+    sys::{Bell, ensure_spare},
     transport::{Completions, Sleeper, Transport},
 };
 
@@ -25,6 +25,8 @@ pub struct Queue<T: Transport> {
     pub reaper: Reaper<T>,
     pub backlog: Backlog,
     pub length: u32,
+    /// The depths of the work queues that report here. The backlog has room for their flushes.
+    pub promised: usize,
     /// An overflow has been reported, and the queue has not had room since.
     pub overflowing: bool,
     pub discards: bool,
@@ -86,6 +88,7 @@ impl<T: Transport> Queue<T> {
             reaper: Reaper::new(completions),
             backlog: Backlog::default(),
             length,
+            promised: 0,
             overflowing: false,
             discards: false,
             counting: false,
@@ -104,10 +107,21 @@ impl<T: Transport> Queue<T> {
     }
 
     pub fn resize(&mut self, length: u32) -> Result<()> {
-        let entries = &mut self.backlog.entries;
-        entries.try_reserve_exact((length as usize).saturating_sub(entries.len()))?;
+        ensure_spare()?;
+        self.make_room((length as usize).saturating_sub(self.len()))?;
         self.length = length;
         Ok(())
+    }
+
+    /// For `more` events, and for all that is promised.
+    pub fn make_room(&mut self, more: usize) -> Result<()> {
+        Ok(self.backlog.entries.try_reserve(more + self.promised)?)
+    }
+
+    /// Forgets a ring, and the room that was promised to it.
+    pub fn dismiss(&mut self, ring: &Ring<T>) {
+        self.reaper.dismiss(ring);
+        self.promised -= ring.depth as usize;
     }
 
     /// Wakes the waiter, and hands back what is to be dropped outside the lock.

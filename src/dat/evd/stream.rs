@@ -86,7 +86,12 @@ impl<T: Transport> Stream<T> {
 
     /// Makes the ring of a new channel's queue, whose completions the EVD then recognises.
     pub fn open_ring(&self, depth: u32, ep: &Ep<T>) -> Result<Arc<Ring<T>>> {
-        self.evd.lock().reaper.admit(|tag| Ring::new(tag, depth, ep))
+        let mut queue = self.evd.lock();
+        let more = (queue.length + depth) as usize;
+        queue.make_room(more)?;
+        let ring = queue.reaper.admit(|tag| Ring::new(tag, depth, ep))?;
+        queue.promised += depth as usize;
+        Ok(ring)
     }
 
     /// Once the ring's channel is gone: reports what the transport did, then flushes the rest.
@@ -94,12 +99,12 @@ impl<T: Transport> Stream<T> {
         let queue = &mut *self.evd.lock();
         queue.collect();
         queue.reaper.flush(ring, was_flushed, &mut queue.backlog);
-        queue.reaper.dismiss(ring);
+        queue.dismiss(ring);
     }
 
     /// For a channel that never started: its work goes back to the endpoint, with no event.
     pub fn abandon_ring(&self, ring: &Ring<T>) {
-        self.evd.lock().reaper.dismiss(ring);
+        self.evd.lock().dismiss(ring);
     }
 
     /// Receives from `srq` that complete on this channel are the endpoint's.
@@ -126,6 +131,7 @@ impl<T: Transport> Stream<T> {
     pub fn flush_post(&self, event: Event, depth: u32) -> Result<()> {
         let mut queue = self.evd.lock();
         ensure(queue.len() < (queue.length + depth) as usize, Error::resources(DAT_RESOURCE_TEVD))?;
+        queue.make_room(1)?;
         queue.push(event, true);
         Ok(())
     }
