@@ -56,6 +56,12 @@ extern "C" fn disown_all() {
     live.for_each(|slot| slot.kind.store(VACANT, Relaxed));
 }
 
+/// Loom's objects cannot outlive the run of the model that made them.
+#[cfg(loom)]
+pub fn drop_closed_objects() {
+    chunks().flatten().for_each(|slot| *slot.owner.lock() = None);
+}
+
 struct Slab {
     unused: &'static [Slot],
     freed: VecDeque<Handle>,

@@ -15,6 +15,8 @@ mod event;
 pub mod ia;
 mod keys;
 pub mod lmr;
+#[cfg(loom)]
+mod models;
 mod object;
 mod private_data;
 pub mod pz;

@@ -1,16 +1,7 @@
 //! What every object of an IA shares: a handle, its users, and the way it ends.
 #![forbid(unsafe_code)]
 
-use std::{
-    ops::Deref,
-    sync::{
-        Arc,
-        atomic::{
-            AtomicUsize,
-            Ordering::{AcqRel, Acquire, Release},
-        },
-    },
-};
+use std::{ops::Deref, sync::Arc};
 
 use dat_sys::{DAT_HANDLE, DAT_HANDLE_NULL, DAT_NO_SUBTYPE};
 use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
@@ -19,6 +10,10 @@ use super::ia::Ia;
 use crate::{
     error::{Error, Result},
     handle::Handle,
+    sync::atomic::{
+        AtomicUsize,
+        Ordering::{AcqRel, Acquire, Release},
+    },
     transport::Transport,
 };
 

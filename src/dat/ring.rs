@@ -5,13 +5,7 @@
 
 use std::{
     collections::VecDeque,
-    sync::{
-        Arc, Weak,
-        atomic::{
-            AtomicU32, AtomicU64,
-            Ordering::{Acquire, Relaxed, Release},
-        },
-    },
+    sync::{Arc, Weak},
 };
 
 use dat_sys::*;
@@ -21,6 +15,10 @@ use super::{ep::Ep, object::Object, rmr::Binding};
 use crate::{
     error::{Error, Result, ensure},
     handle::Handle,
+    sync::atomic::{
+        AtomicU32, AtomicU64,
+        Ordering::{Acquire, Relaxed, Release},
+    },
     transport::{Flags, Transport},
 };
 

@@ -5,26 +5,16 @@
 //! The closer pays for both: membarrier(2) runs a fence on every thread of the process. Where the
 //! kernel refuses that, gates never open and posts take their endpoint's mutex.
 
-use std::{
-    cell::UnsafeCell,
-    mem::MaybeUninit,
-    sync::{
-        LazyLock,
-        atomic::{
-            AtomicBool,
-            Ordering::{Acquire, Relaxed, Release, SeqCst},
-            compiler_fence,
-        },
+use std::mem::MaybeUninit;
+
+use super::{
+    Backoff, Mutex,
+    atomic::{
+        AtomicBool,
+        Ordering::{Acquire, Relaxed, Release, SeqCst},
     },
+    primitives::{UnsafeCell, has_heavy_fence, heavy_fence, light_fence},
 };
-
-use parking_lot::Mutex;
-use rustix::thread::{MembarrierCommand, membarrier};
-
-use super::Backoff;
-
-static CAN_FENCE_OTHERS: LazyLock<bool> =
-    LazyLock::new(|| membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok());
 
 pub struct Gate<V> {
     inside: AtomicBool,
@@ -44,16 +34,16 @@ impl<V> Gate<V> {
             inside: AtomicBool::new(false),
             open: AtomicBool::new(false),
             value: UnsafeCell::new(MaybeUninit::uninit()),
-            keeper: Mutex::new(()),
+            keeper: Mutex::default(),
         }
     }
 
     /// Does nothing if the gate is open already.
     pub fn open(&self, value: V) {
         let _keeper = self.keeper.lock();
-        if *CAN_FENCE_OTHERS && !self.open.load(Relaxed) {
+        if has_heavy_fence() && !self.open.load(Relaxed) {
             // SAFETY: nobody reads the value of a closed gate.
-            unsafe { (*self.value.get()).write(value) };
+            self.value.with_mut(|room| unsafe { room.write(MaybeUninit::new(value)) });
             self.open.store(true, Release);
         }
     }
@@ -64,16 +54,13 @@ impl<V> Gate<V> {
         if !self.open.swap(false, SeqCst) {
             return;
         }
+        heavy_fence();
         let mut backoff = Backoff::default();
-        // Once registered, the call fails only when the kernel is briefly out of memory.
-        while membarrier(MembarrierCommand::PrivateExpedited) == Err(rustix::io::Errno::NOMEM) {
-            backoff.pause();
-        }
         while self.inside.load(Acquire) {
             backoff.pause();
         }
         // SAFETY: the gate was open, and the user will now find it closed.
-        unsafe { (*self.value.get()).assume_init_drop() };
+        self.value.with_mut(|value| unsafe { (*value).assume_init_drop() });
     }
 
     /// Runs `work` on the value if the gate is open.
@@ -91,12 +78,12 @@ impl<V> Gate<V> {
         }
         self.inside.store(true, Relaxed);
         let _leave = Leave(&self.inside);
-        compiler_fence(SeqCst);
+        light_fence();
         if !self.open.load(Acquire) {
             return None;
         }
         // SAFETY: the gate was open after we raised `inside`, so a closer waits for us.
-        Some(work(unsafe { (*self.value.get()).assume_init_ref() }))
+        Some(work(self.value.with(|value| unsafe { (*value).assume_init_ref() })))
     }
 }
 

@@ -1,16 +1,18 @@
 //! A lock that is taken with one atomic swap and released with a store. Nobody sleeps holding it.
 
 use std::{
-    cell::UnsafeCell,
     marker::PhantomData,
     ops::{Deref, DerefMut},
-    sync::atomic::{
+};
+
+use super::{
+    Backoff,
+    atomic::{
         AtomicBool,
         Ordering::{Acquire, Relaxed, Release},
     },
+    primitives::UnsafeCell,
 };
-
-use super::Backoff;
 
 pub struct SpinLock<V> {
     locked: AtomicBool,
@@ -51,7 +53,7 @@ impl<V> Deref for SpinGuard<'_, V> {
     #[inline(always)]
     fn deref(&self) -> &V {
         // SAFETY: this guard is the only one.
-        unsafe { &*self.0.value.get() }
+        self.0.value.with(|value| unsafe { &*value })
     }
 }
 
@@ -59,7 +61,7 @@ impl<V> DerefMut for SpinGuard<'_, V> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut V {
         // SAFETY: this guard is the only one.
-        unsafe { &mut *self.0.value.get() }
+        self.0.value.with_mut(|value| unsafe { &mut *value })
     }
 }
 

@@ -8,11 +8,14 @@ use std::{
 
 use dat_sys::DAT_RESOURCE_DEVICE;
 use rustix::{
-    event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll},
-    io::{self, Errno},
+    event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd},
+    io::Errno,
 };
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    sync::kernel,
+};
 
 /// An eventfd: readable from `ring` until `silence`.
 pub struct Bell(OwnedFd);
@@ -26,12 +29,12 @@ impl Bell {
 
     pub fn ring(&self) {
         // Fails only when the counter is full, and then the bell is ringing.
-        let _ = io::write(&self.0, &1u64.to_ne_bytes());
+        let _ = kernel::write(&self.0, &1u64.to_ne_bytes());
     }
 
     pub fn silence(&self) {
         // Fails only when the bell is silent.
-        let _ = io::read(&self.0, &mut [0; 8]);
+        let _ = kernel::read(&self.0, &mut [0; 8]);
     }
 }
 
@@ -48,7 +51,7 @@ pub fn sleep_on<const N: usize>(
     deadline: Option<Instant>,
 ) -> Result<[bool; N]> {
     let mut set = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-    match poll(&mut set, time_left(deadline).as_ref()) {
+    match kernel::poll(&mut set, time_left(deadline).as_ref()) {
         Ok(_) => Ok(set.map(|fd| !fd.revents().is_empty())),
         Err(Errno::INTR) => Err(Error::INTERRUPTED),
         Err(cause) => Err(Error::lacking(DAT_RESOURCE_DEVICE, "sleep")(cause)),

@@ -24,6 +24,10 @@ pub struct Worker {
 
 impl Worker {
     pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<Self> {
+        if cfg!(loom) {
+            // A model's own threads do the work.
+            return Ok(Self { thread: None, process: process::id() });
+        }
         memory::ensure_mappable(STACK + ROOM_TO_START)?;
         let started = Arc::new(Barrier::new(2));
         let its_start = started.clone();

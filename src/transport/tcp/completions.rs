@@ -11,12 +11,12 @@ use std::{
     time::Instant,
 };
 
-use parking_lot::Mutex;
 use rustix::event::epoll::EventFlags;
 
 use super::engine::{Engine, NOBODY, Progress};
 use crate::{
     error::Result,
+    sync::Mutex,
     sys::{Bell, sleep_on},
     transport::{self, Completion, Outcome, Sleeper},
 };
@@ -163,6 +163,12 @@ impl Completions {
         let queue = Arc::new(Queue { state: Mutex::default(), bell: Bell::new()? });
         let [latest, favourite, polls] = [NOBODY, NOBODY, 0].map(AtomicU32::new);
         Ok(Self { engine, queue, latest, favourite, polls })
+    }
+
+    /// What a connection does when an operation has succeeded.
+    #[cfg(loom)]
+    pub fn complete(&self, id: u64) {
+        self.queue.push(Entry { id, ..Entry::blank() }, false);
     }
 
     #[inline]

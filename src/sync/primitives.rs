@@ -1,0 +1,71 @@
+//! What the data path's synchronisation is made of. Loom has its own version.
+
+pub use std::sync::atomic;
+use std::{cell, hint, sync::LazyLock, thread, time::Duration};
+
+pub use parking_lot::Mutex;
+use rustix::thread::{MembarrierCommand, membarrier};
+
+/// The system calls with which threads wake one another.
+pub mod kernel {
+    pub use rustix::{
+        event::poll,
+        io::{read, write},
+    };
+}
+
+/// The standard one, behind loom's methods.
+pub struct UnsafeCell<V>(cell::UnsafeCell<V>);
+
+impl<V> UnsafeCell<V> {
+    pub fn new(value: V) -> Self {
+        Self(cell::UnsafeCell::new(value))
+    }
+
+    #[inline(always)]
+    pub fn with<R>(&self, read: impl FnOnce(*const V) -> R) -> R {
+        read(self.0.get())
+    }
+
+    #[inline(always)]
+    pub fn with_mut<R>(&self, change: impl FnOnce(*mut V) -> R) -> R {
+        change(self.0.get())
+    }
+}
+
+/// Waits for another thread: spins, then yields, then naps, in case that thread needs our core.
+#[derive(Default)]
+pub struct Backoff(u32);
+
+impl Backoff {
+    pub fn pause(&mut self) {
+        match self.0 {
+            ..64 => hint::spin_loop(),
+            64..128 => thread::yield_now(),
+            _ => thread::sleep(Duration::from_micros(50)),
+        }
+        self.0 = self.0.saturating_add(1);
+    }
+}
+
+/// Whether the kernel offers [`heavy_fence`].
+pub fn has_heavy_fence() -> bool {
+    static REGISTERED: LazyLock<bool> =
+        LazyLock::new(|| membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok());
+    *REGISTERED
+}
+
+/// Costs nothing, and is a full fence towards any thread that runs [`heavy_fence`].
+#[inline(always)]
+pub fn light_fence() {
+    atomic::compiler_fence(atomic::Ordering::SeqCst);
+}
+
+/// Runs a full fence on every thread of the process.
+pub fn heavy_fence() {
+    let mut backoff = Backoff::default();
+    // Once registered, the call fails only when the kernel is briefly out of memory.
+    while membarrier(MembarrierCommand::PrivateExpedited) == Err(rustix::io::Errno::NOMEM) {
+        backoff.pause();
+    }
+}
