@@ -20,6 +20,7 @@ use crate::{
     config::Parameters,
     error::{Error, Result},
     logging::ADAPTER,
+    sys::{Bell, ensure_spare},
     transport::{
         Attributes, Fabric, Features, Limits, PrivateDataLimits,
         place::{Place, unusable},
@@ -27,6 +28,7 @@ use crate::{
 };
 
 const IBV_LINK_LAYER_ETHERNET: u8 = 2;
+const DESCRIPTORS_TO_LOOK: usize = 6;
 
 /// What InfiniBand's connection messages hold. rdma_cm takes 36 of the request's 92 bytes.
 const INFINIBAND_PRIVATE_DATA: PrivateDataLimits =
@@ -43,6 +45,10 @@ pub struct Found {
 
 pub fn find(parameters: &Parameters) -> Result<Found> {
     let place = &parameters.place;
+    // libibverbs and librdmacm leave out a device that they lack the descriptors or the memory to
+    // look at, so a shortage would pass for a missing device.
+    ensure_spare()?;
+    drop((0..DESCRIPTORS_TO_LOOK).map(|_| Bell::new()).collect::<Result<Vec<_>>>()?);
     let devices = device_names();
     if devices.is_empty() {
         log::debug!(
