@@ -59,7 +59,7 @@ impl Ia {
             dat!(dat_ia_openv(name, 64, &mut async_evd, ia, 2, 0, threadsafe))
         })?;
         let open = Arc::new(Open { handle: Handle(handle), closed: AtomicBool::new(false) });
-        Ok(Self { open, async_evd: Evd(async_evd), pz: Handle(get!(dat_pz_create(handle))) })
+        Ok(Self { open, async_evd: Evd(async_evd), pz: Handle(try_get!(dat_pz_create(handle))?) })
     }
 
     pub fn close(&self, flags: DAT_CLOSE_FLAGS) -> Status {

@@ -1,0 +1,65 @@
+//! The promises of docs/reliability.md, tested through the real libdat2.
+//!
+//! ```text
+//! cargo test --release --test reliability [-- PART_OF_A_NAME...]    on tcp
+//! tests/lab/fault-suite                                             in one guest, then in two
+//! tests/lab/soak                                                    the same tests, for longer
+//! ```
+//!
+//! `DAPL_TEST_FABRIC` and `DAPL_TEST_LIBRARY` are as for tests/consumer.
+
+mod flow;
+mod ledger;
+mod peer;
+mod random;
+mod scale;
+mod scarce;
+
+mod buffers;
+mod device;
+mod exhaustion;
+mod faults;
+mod host;
+mod link;
+mod model;
+mod races;
+mod soak;
+
+use std::process::ExitCode;
+
+use support::{Fabric::Tcp, *};
+
+fn main() -> ExitCode {
+    // Rust ignores this signal, which would hide a provider that raises it.
+    // SAFETY: the default action runs no code of ours.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    // Or malloc would count its threads' caches as in use. The runner starts this program again.
+    set_variable("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
+    let tests = [
+        soak::TESTS,
+        model::TESTS,
+        faults::TESTS,
+        races::TESTS,
+        buffers::TESTS,
+        host::TESTS,
+        exhaustion::TESTS,
+        device::TESTS,
+        link::TESTS,
+    ];
+    let report = runner::run(&tests.concat(), reason_to_exclude, changes_the_system);
+    ExitCode::from(u8::from(!report.failed.is_empty() || report.passed.is_empty()))
+}
+
+fn changes_the_system(test: &str) -> bool {
+    test.starts_with("device::") || test.starts_with("link::")
+}
+
+fn reason_to_exclude(test: &str) -> Option<&'static str> {
+    if test.starts_with("link::") && link::node().is_none() {
+        Some("it needs two guests")
+    } else if test.starts_with("device::") && fabric() == Tcp {
+        Some("there is no device, and no memory is locked")
+    } else {
+        None
+    }
+}

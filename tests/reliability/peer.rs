@@ -1,0 +1,91 @@
+//! A server of flows in another process, which a test may stop or kill.
+
+use std::{
+    fs,
+    io::{self, PipeReader, PipeWriter, Read, Write},
+    net::SocketAddr,
+    os::unix::process::ExitStatusExt,
+    process,
+};
+
+use support::*;
+
+use crate::flow::Flow;
+
+/// Makes one server after another. A process that has an IA open cannot, so this comes first.
+pub struct Nursery(PipeReader);
+
+pub struct Peer {
+    pid: i32,
+    pub place: SocketAddr,
+}
+
+impl Nursery {
+    pub fn new() -> Self {
+        let (births, mut announce) = io::pipe().unwrap();
+        runner::fork(move || {
+            loop {
+                let (_, status) = runner::wait_for(runner::fork(|| serve(&mut announce)));
+                assert_eq!(status.signal(), Some(libc::SIGKILL), "the server failed");
+            }
+        });
+        Self(births)
+    }
+
+    /// The first server, or the one that follows a killed one.
+    #[track_caller]
+    pub fn peer(&mut self) -> Peer {
+        let mut words = [[0; 4]; 2];
+        self.0.read_exact(words.as_flattened_mut()).expect("the server's checks pass");
+        let [pid, port] = words.map(i32::from_le_bytes);
+        Peer { pid, place: SocketAddr::new(fabric().address(), port as u16) }
+    }
+
+    /// Asserts that none of this server's checks has failed.
+    #[track_caller]
+    pub fn dismiss(mut self, peer: Peer) {
+        peer.kill();
+        self.peer();
+    }
+}
+
+fn serve(announce: &mut PipeWriter) {
+    let ia = Ia::open();
+    let listener = ia.listen();
+    let words = [process::id(), listener.port as u32].map(u32::to_le_bytes);
+    announce.write_all(words.as_flattened()).unwrap();
+    loop {
+        let (Ok(event), _) = listener.evd.wait(PATIENCE, 1) else { continue };
+        let mut flow = Flow::answer(&ia, Cr(event.arrival().cr_handle));
+        while flow.end.is_none() {
+            flow.step(PATIENCE);
+        }
+        flow.free();
+    }
+}
+
+impl Peer {
+    pub fn kill(self) {
+        self.signal(libc::SIGKILL);
+    }
+
+    /// Returns when all its threads have stopped.
+    pub fn stop(&self) {
+        self.signal(libc::SIGSTOP);
+        eventually(|| {
+            fs::read_dir(format!("/proc/{}/task", self.pid)).unwrap().all(|task| {
+                let stat = fs::read_to_string(task.unwrap().path().join("stat"));
+                stat.is_ok_and(|stat| stat.contains(") T "))
+            })
+        });
+    }
+
+    pub fn resume(&self) {
+        self.signal(libc::SIGCONT);
+    }
+
+    fn signal(&self, signal: i32) {
+        // SAFETY: the process is our nursery's child.
+        assert_eq!(unsafe { libc::kill(self.pid, signal) }, 0);
+    }
+}
