@@ -32,6 +32,9 @@ use crate::{
 /// How long we wait for a device to flush a stopped channel, before we do without.
 const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
 
+/// How long a flush that we did not ask for may precede the news that the peer has closed.
+const FLUSH_GRACE: Duration = Duration::from_secs(1);
+
 /// The arguments that the three kinds of connect share.
 pub struct Connect<'a> {
     pub timeout: DAT_TIMEOUT,
@@ -128,6 +131,17 @@ impl<T: Transport> Ep<T> {
         self.core.ia.clock.set_alarm(Instant::now(), self.this.clone());
     }
 
+    /// The device has flushed a transfer. Its reason usually follows, but soft-RoCE gives none for a
+    /// bad local key, and the endpoint must not stay connected on a dead queue pair. Called under an
+    /// EVD's lock.
+    pub(in crate::dat) fn note_flush(&self) {
+        self.flush_deadline.lock().get_or_insert_with(|| {
+            let deadline = Instant::now() + FLUSH_GRACE;
+            self.core.ia.clock.set_alarm(deadline, self.this.clone());
+            deadline
+        });
+    }
+
     /// Makes the channel and gives it the early receives. On failure nothing has changed.
     fn begin(
         &self,
@@ -139,6 +153,7 @@ impl<T: Transport> Ep<T> {
         ensure_spare()?;
         self.core.ia.clock.start()?;
         state.attempt += 1;
+        *self.flush_deadline.lock() = None;
         let link = self.make_link(state, request)?;
         let channel = link.requests.channel.clone();
         if let Some(srq) = &state.setup.srq {
@@ -254,6 +269,10 @@ impl<T: Transport> Ep<T> {
                 self.tick(state, idle);
             }
             Step::End(number) => {
+                // The flushes from here on are expected, and need no alarm.
+                if let Some(deadline) = self.flush_deadline.lock().replace(Instant::now()) {
+                    ia.clock.cancel_alarm(deadline, self.this.clone());
+                }
                 self.tear_down(state);
                 // What fails because the consumer itself disconnects is no news.
                 let is_ours = answer.is_none();
@@ -275,8 +294,12 @@ impl<T: Transport> Ep<T> {
     }
 
     fn heed_failure(&self, state: &mut State<T>) {
+        let is_overdue = self.flush_deadline.lock().is_some_and(|at| Instant::now() >= at);
         if self.failure.lock().is_some() {
             self.advance(state, Input::Failed, &[]);
+        } else if is_overdue && state.link.is_some() {
+            let why = "the device flushed its work and gave no reason; check the local keys";
+            self.observe(state, ChannelEvent::Broken(why.into()));
         }
     }
 

@@ -16,6 +16,7 @@ use std::{
         Arc, OnceLock, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::Instant,
 };
 
 pub use connection::Connect;
@@ -59,6 +60,8 @@ pub struct Ep<T: Transport> {
     failure: Mutex<Option<(DAT_DTOS, Status)>>,
     watches_srq: AtomicBool,
     drew_on_srq: AtomicBool,
+    /// Set once the device flushes work: when the connection counts as broken, if it has not ended.
+    flush_deadline: Mutex<Option<Instant>>,
     /// The peer's answer to our connect. Events point at it.
     private_data: OnceLock<Box<Lent>>,
     pub counters: Counters<{ DCNT_EP_ALL_COUNTERS as usize }>,
@@ -132,6 +135,7 @@ impl<T: Transport> Ep<T> {
             this,
             state: Mutex::new(Some(state)),
             failure: Mutex::default(),
+            flush_deadline: Mutex::default(),
             watches_srq: AtomicBool::default(),
             drew_on_srq: AtomicBool::default(),
             private_data: OnceLock::new(),

@@ -269,7 +269,9 @@ impl Report {
     /// Tells the endpoint what it must know: a failure, and receives while it counts them.
     fn tell<T: Transport>(self, owner: &Weak<Ep<T>>, transfer: &Transfer) {
         match self.outcome {
-            Outcome::Failed(Status::Flushed) => {}
+            Outcome::Failed(Status::Flushed) => {
+                owner.upgrade().inspect(|ep| ep.note_flush());
+            }
             Outcome::Failed(status) => {
                 owner.upgrade().inspect(|ep| ep.note_failure(transfer.operation, status));
             }
