@@ -17,6 +17,26 @@ const ON_FABRICS: &[(&str, &[Fabric], &str)] = &[
     ("extensions::additions_from_several_connections_are_atomic", &[Iwarp], "it has no atomics"),
     ("windows::a_send_can_invalidate_the_peers_window", &[Iwarp], "it has no memory windows"),
     ("windows::an_invalidated_key_is_dead_at_once", &[Iwarp], "it has no memory windows"),
+    (
+        "windows::a_window_ends_before_its_region_does",
+        &[Roce],
+        "rxe checks only the region's bounds",
+    ),
+    (
+        "waiting::only_a_solicited_message_wakes_a_solicited_wait",
+        &[Iwarp],
+        "siw cannot tell them apart",
+    ),
+    (
+        "faults::a_stale_key_breaks_the_connection_and_the_log_says_where",
+        &[Iwarp],
+        "siw only closes the connection",
+    ),
+    (
+        "guest::an_abrupt_disconnect_does_not_wait_for_a_cut_link",
+        &[Roce],
+        "only two guests have a link to cut",
+    ),
     ("windows::invalidation_is_refused_where_the_device_lacks_it", &[Tcp, Roce], "both have it"),
 ];
 

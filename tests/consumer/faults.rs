@@ -61,10 +61,7 @@ fn entries_for_absent_devices_fail_silently_and_leave_nothing() {
     runner::add_entries(&absent);
     let miss_all =
         || absent.iter().for_each(|it| Ia::open_entry(it).unwrap_err().is(DAT_INVALID_ADDRESS));
-    miss_all();
-    let before = Footprint::now();
-    (0..5).for_each(|_| miss_all());
-    before.assert_flat(2048);
+    assert_no_leak(2, miss_all);
     assert!(!a_name_was_looked_up());
     Ia::open();
     assert_eq!(log(), "");
@@ -75,16 +72,11 @@ fn entries_for_absent_devices_fail_silently_and_leave_nothing() {
 
 fn four_hundred_opens_and_closes_leave_the_process_flat() {
     set_limit(libc::RLIMIT_NOFILE, 50);
-    let round = |_| {
+    assert_no_leak(80, || {
         let ia = Ia::open();
         ia.evd(4, DAT_EVD_DTO_FLAG);
         ia.cno();
-    };
-    // Handles are reused late, so their memory grows at first.
-    (0..100).for_each(round);
-    let before = Footprint::now();
-    (100..400).for_each(round);
-    before.assert_flat(4096);
+    });
 }
 
 fn running_out_of_descriptors_is_reported_and_passes() {

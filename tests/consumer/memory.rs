@@ -8,22 +8,33 @@ tests![
     query_gives_what_was_registered,
     bad_registrations_are_refused,
     remote_access_needs_its_privilege_and_stays_in_bounds,
+    freeing_an_lmr_revokes_its_key,
     an_lmr_over_another_has_privileges_and_a_life_of_its_own,
     shared_memory_is_seen_through_each_mapping,
     sync_accepts_registered_ranges_and_no_others,
 ];
 
-/// Asserts that `server` refuses a read of `remote` by `client`, which ends their connection.
+/// The connection ends because the peer refused an access. Soft-iWARP may report a plain close.
+#[track_caller]
+fn sees_refusal(client: &Side) {
+    if fabric() == Fabric::Iwarp {
+        client.sees_the_end();
+    } else {
+        client.sees(DAT_CONNECTION_EVENT_BROKEN);
+    }
+}
+
+/// Asserts that the peer refuses a read of `remote` by `client`, which ends their connection.
 #[track_caller]
 pub fn assert_unreadable(client: &Side, remote: DAT_RMR_TRIPLET) {
     let size = remote.segment_length as usize;
     client.ep.read(client.buffer.put(0, &vec![0xEE; size]), remote, 66).ok();
     let event = client.requests.expect(DAT_DTO_COMPLETION_EVENT);
-    // Soft-iWARP does not tell which work its peer's Terminate message is about.
+    // Soft-iWARP does not say why the read failed.
     let status =
         fabric().pick(DAT_DTO_ERR_REMOTE_ACCESS, DAT_DTO_ERR_REMOTE_ACCESS, DAT_DTO_ERR_FLUSHED);
     assert_eq!((event.cookie(), event.dto().status), (66, status));
-    client.sees(DAT_CONNECTION_EVENT_BROKEN);
+    sees_refusal(client);
     client.buffer.holds(0, &vec![0xEE; size]);
 }
 
@@ -111,8 +122,14 @@ fn remote_access_needs_its_privilege_and_stays_in_bounds() {
     let client = another_client(&server);
     client.ep.write(client.buffer.put(0, b"intruder"), read_only.remote(0..8), 1).ok();
     assert_eq!(client.requests.next().cookie(), 1);
-    client.sees(DAT_CONNECTION_EVENT_BROKEN);
+    sees_refusal(&client);
     read_only.holds(0, &[0; 8]);
+}
+
+fn freeing_an_lmr_revokes_its_key() {
+    let (client, server) = pair();
+    ok!(dat_lmr_free(*server.buffer.lmr));
+    assert_unreadable(&client, server.buffer.remote(0..8));
 }
 
 fn an_lmr_over_another_has_privileges_and_a_life_of_its_own() {

@@ -227,6 +227,11 @@ fn a_message_too_long_for_its_receive_breaks_the_connection() {
     client.sees_the_end();
 }
 
+/// Soft-RoCE flushes the offending work along with the rest, and soft-iWARP blames the queue pair.
+pub fn bad_local_key() -> DAT_DTO_COMPLETION_STATUS {
+    fabric().pick(DAT_DTO_ERR_LOCAL_PROTECTION, DAT_DTO_ERR_FLUSHED, DAT_DTO_ERR_LOCAL_EP)
+}
+
 fn a_bad_local_key_fails_the_work_even_if_suppressed_and_flushes_the_rest() {
     let (client, server) = pair();
     let freed = client.ia.buffer(4096);
@@ -234,7 +239,7 @@ fn a_bad_local_key_fails_the_work_even_if_suppressed_and_flushes_the_rest() {
     server.ep.recv(server.buffer.at(0..4096), 1).ok();
     client.ep.post(Dto::Send, freed.at(0..4096), 1, DAT_COMPLETION_SUPPRESS_FLAG).ok();
     client.ep.send(client.buffer.at(0..8), 2).ok();
-    client.requests.ends(1, DAT_DTO_ERR_LOCAL_PROTECTION);
+    client.requests.ends(1, bad_local_key());
     client.requests.ends(2, DAT_DTO_ERR_FLUSHED);
     client.sees(DAT_CONNECTION_EVENT_BROKEN);
     server.sees_the_end();

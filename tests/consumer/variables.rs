@@ -46,7 +46,7 @@ fn assert_inline_limit(limit: usize) {
     }
     server.ep.recv(server.buffer.at(0..8192), 4).ok();
     client.ep.send(unregistered.at(0..limit + 1), 5).ok();
-    client.requests.ends(5, DAT_DTO_ERR_LOCAL_PROTECTION);
+    client.requests.ends(5, crate::transfers::bad_local_key());
 }
 
 fn warnings() -> usize {
@@ -131,8 +131,10 @@ fn each_bit_of_the_mask_logs_its_topic_to_standard_error() {
         let ia = Ia::open();
         let (client, server) = (ia.side(), ia.side());
         connect(&client, &server);
-        ok!(dat_lmr_free(*server.buffer.lmr));
-        crate::memory::assert_unreadable(&client, server.buffer.remote(0..8));
+        server.ep.recv(server.buffer.at(0..1), 1).ok();
+        client.ep.send(client.buffer.at(0..2), 2).ok();
+        assert_ne!(server.receives.next().dto().status, DAT_DTO_SUCCESS);
+        server.sees(DAT_CONNECTION_EVENT_BROKEN);
         drop((ia, client, server));
         log().split_off(before)
     };

@@ -18,6 +18,7 @@ tests![
     a_waiter_owns_its_evd_until_a_software_event_wakes_it,
     unwaitable_wakes_the_waiter_and_still_lets_events_through,
     a_signal_interrupts_only_a_wait_for_completions_and_loses_nothing,
+    a_solicited_message_wakes_a_solicited_wait,
     only_a_solicited_message_wakes_a_solicited_wait,
     an_unsignalled_completion_is_queued_but_wakes_nobody,
 ];
@@ -190,6 +191,19 @@ fn a_signal_interrupts_only_a_wait_for_completions_and_loses_nothing() {
             client.ep.disconnect(DAT_CLOSE_GRACEFUL_FLAG).ok();
         },
     );
+}
+
+fn a_solicited_message_wakes_a_solicited_wait() {
+    let (client, server) =
+        pair_with(|it| it.recv_completion_flags = DAT_COMPLETION_SOLICITED_WAIT_FLAG);
+    server.ep.recv(server.buffer.at(0..8), 1).ok();
+    let solicit = |_: &_| {
+        client
+            .ep
+            .post(Dto::Send, client.buffer.at(0..8), 1, DAT_COMPLETION_SOLICITED_WAIT_FLAG)
+            .ok()
+    };
+    while_blocked(|| server.receives.completes(1, 8), solicit);
 }
 
 fn only_a_solicited_message_wakes_a_solicited_wait() {

@@ -7,7 +7,8 @@ use support::*;
 use crate::memory::{another_client, assert_unreadable};
 
 tests![
-    a_bound_window_opens_its_range_and_no_more,
+    a_bound_window_opens_its_range_to_the_zones_endpoints,
+    a_window_ends_before_its_region_does,
     rebinding_unbinding_and_freeing_each_revoke_the_key,
     a_window_grants_only_the_rights_asked_for,
     bad_binds_are_refused,
@@ -81,7 +82,7 @@ fn talking_pair() -> (Side, Side) {
     (client, server)
 }
 
-fn a_bound_window_opens_its_range_and_no_more() {
+fn a_bound_window_opens_its_range_to_the_zones_endpoints() {
     let (client, server) = talking_pair();
     let window = Window::in_zone(&server);
     let remote = window.bind(100..200, REMOTE);
@@ -97,6 +98,11 @@ fn a_bound_window_opens_its_range_and_no_more() {
     window.is_read_by(&client, remote);
     window.memory.holds(100, b"through");
     window.is_read_by(&another_client(&server), remote);
+}
+
+fn a_window_ends_before_its_region_does() {
+    let (client, server) = talking_pair();
+    let remote = Window::in_zone(&server).bind(100..200, REMOTE);
     assert_unreadable(&client, DAT_RMR_TRIPLET { segment_length: 101, ..remote });
 }
 

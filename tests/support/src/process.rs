@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{PATIENCE, library};
+use crate::{MIB, PATIENCE, library};
 
 /// Blocks until `condition` holds.
 #[track_caller]
@@ -157,6 +157,19 @@ impl Footprint {
         let flat = now.descriptors == self.descriptors && now.heap <= self.heap + slack;
         assert!(flat && now.mappings <= self.mappings + 8, "{self:?} became {now:?}");
     }
+}
+
+/// Asserts that `round` leaks nothing, by running it five times `batch` times. Pools and tables grow
+/// now and then, but a leak grows the heap in every batch.
+#[track_caller]
+pub fn assert_no_leak(batch: usize, round: impl Fn()) {
+    let [first, later @ ..] = [(); 5].map(|()| {
+        (0..batch).for_each(|_| round());
+        Footprint::now()
+    });
+    first.assert_flat(MIB / 4);
+    let stood_still = later.windows(2).any(|pair| pair[1].heap < pair[0].heap + 8 * batch);
+    assert!(stood_still, "{later:?}");
 }
 
 /// All that this test has written to standard error, where the provider logs.

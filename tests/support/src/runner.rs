@@ -173,6 +173,8 @@ fn restart(folder: &Path, configuration: &Path, extra: &[String]) -> ! {
     fs::write(configuration, entries).unwrap();
     let mut again = Command::new(env::current_exe().unwrap());
     again.args(env::args_os().skip(1)).env(FOLDER, folder).env("DAT_OVERRIDE", configuration);
+    // Freed blocks that a thread keeps for itself would count as in use.
+    again.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
     panic!("cannot start again: {}", again.exec());
 }
 
