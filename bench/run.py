@@ -147,7 +147,7 @@ def verbs_in_guest(rounds: int) -> list[Row]:
     life = alternate(rounds, {name: partial(consumer, "scale", 8, 500, name) for name in entries})
     return [
         row("dtestcm -c 500", "connections/s", rate, "", 1.0),
-        row("Disconnect and free, each of 500", "µs", life, ".1", 0.33),
+        row("Its disconnect and free, each", "µs", rate, ".1", 0.33),
         row("Heap of a connected EP", "B", life, ".2", 1.0),
     ]
 

@@ -105,7 +105,15 @@ def mpi(fabric: str, size: int, count: int) -> float:
     return read(rf"^ +{size} +\d+ +({NUMBER})", output)
 
 
-def dtestcm(entry: str) -> float:
-    """Connections a second. Only in the guest."""
+def dtestcm(entry: str) -> list[float]:
+    """Connections a second, and the microseconds for each that it takes from then to its end.
+
+    Only in the guest.
+    """
     command = f"dtestcm -P {entry} -c 500 -w"
-    return read(rf"CPS +({NUMBER})", against(command, f"{command} -h 192.0.2.1", port=15828))
+    stamp = 'while read -r line; do echo "$EPOCHREALTIME $line"; done'
+    client = f"stdbuf -oL {command} -h 192.0.2.1 | bash -c '{stamp}'"
+    output = against(command, client, port=15828)
+    connected = read(rf"^({NUMBER}) ALL 500 CONNECTED", output)
+    ended = read(rf"^({NUMBER}) DAPL Connection Test Complete", output)
+    return [read(rf"CPS +({NUMBER})", output), (ended - connected) / 500 * 1e6]
