@@ -7,15 +7,12 @@ use std::{
     mem::MaybeUninit,
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     sync::{Arc, Weak},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use dat_sys::*;
 use parking_lot::Mutex;
-use rustix::event::{
-    Timespec,
-    epoll::{self, CreateFlags, EventData, EventFlags},
-};
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
 use super::{
     deadline,
@@ -27,7 +24,7 @@ use super::{
 use crate::{
     error::{Error, Result, ensure},
     handle::Handle,
-    sys::{Bell, Sleeper, sleep_on},
+    sys::{Bell, Sleeper, ready_in, sleep_on},
     transport::Transport,
 };
 
@@ -143,8 +140,7 @@ impl<T: Transport> Cno<T> {
         // A descriptor that was readable for nothing is not after we have asked its EVD.
         for _ in 0..2 * self.core.users() {
             let mut room = [MaybeUninit::uninit()];
-            let ready = epoll::wait(&set, &mut room, Some(&Timespec::default()));
-            let Ok(([ready], _)) = ready else { break };
+            let [ready] = *ready_in(&set, &mut room, Some(Duration::ZERO)) else { break };
             let evd = Handle::find(ready.data.ptr()).and_then(Handle::object::<Evd<T>>);
             if let Some(evd) = evd.filter(|evd| evd.triggers()) {
                 return Ok(Some(evd.core().handle));

@@ -2,6 +2,7 @@
 
 mod bell;
 mod clock;
+mod epoll;
 mod memory;
 mod signals;
 mod sockaddr;
@@ -9,6 +10,7 @@ mod worker;
 
 pub use bell::{Bell, sleep_on, time_left};
 pub use clock::{Clock, Sleeper};
+pub use epoll::ready_in;
 pub use memory::ensure_spare;
 pub use signals::write_to_stderr;
 pub use sockaddr::SockAddr;

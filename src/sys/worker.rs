@@ -3,11 +3,12 @@
 
 use std::{
     process,
-    sync::{Arc, Barrier},
+    sync::{Arc, OnceLock},
     thread::{self, JoinHandle},
 };
 
 use dat_sys::DAT_RESOURCE_MEMORY;
+use rustix::thread::{Pid, gettid};
 
 use super::{memory, signals::blocking_signals};
 use crate::error::{Error, Result};
@@ -18,7 +19,7 @@ const ROOM_TO_START: usize = 2 << 20;
 
 /// A thread that takes no signals and is joined on drop. Its owner first tells it to end.
 pub struct Worker {
-    thread: Option<JoinHandle<()>>,
+    thread: Option<(JoinHandle<()>, Pid)>,
     process: u32,
 }
 
@@ -29,28 +30,27 @@ impl Worker {
             return Ok(Self { thread: None, process: process::id() });
         }
         memory::ensure_mappable(STACK + ROOM_TO_START)?;
-        let started = Arc::new(Barrier::new(2));
+        let started = Arc::new(OnceLock::new());
         let its_start = started.clone();
         let run = move || {
             memory::prepare_thread();
-            its_start.wait();
+            its_start.get_or_init(gettid);
             work();
         };
         let builder = thread::Builder::new().name(name.into()).stack_size(STACK);
         let thread = blocking_signals(|| builder.spawn(run))
             .map_err(Error::lacking(DAT_RESOURCE_MEMORY, "start a thread"))?;
-        started.wait();
-        Ok(Self { thread: Some(thread), process: process::id() })
+        Ok(Self { thread: Some((thread, *started.wait())), process: process::id() })
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        let Some(thread) = self.thread.take() else { return };
+        let Some((thread, id)) = self.thread.take() else { return };
         if self.process != process::id() {
             // A forked child has no such thread.
             std::mem::forget(thread);
-        } else if thread.thread().id() != thread::current().id() {
+        } else if id != gettid() {
             // A panic of the thread has been logged already.
             let _ = thread.join();
         }

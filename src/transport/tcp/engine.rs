@@ -23,10 +23,7 @@ use std::{
 
 use dat_sys::DAT_RESOURCE_DEVICE;
 use parking_lot::{Mutex, RwLock};
-use rustix::event::{
-    Timespec,
-    epoll::{self, CreateFlags, EventData, EventFlags},
-};
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
 use super::{
     duty::{BYTES_PER_POLL, Duty, TICK},
@@ -39,7 +36,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    sys::{Bell, sleep_on},
+    sys::{Bell, ready_in, sleep_on},
     transport::{Fault, Observer},
 };
 
@@ -358,9 +355,6 @@ fn add(counter: &AtomicU32, amount: usize) -> u32 {
 #[inline]
 fn wait(set: &OwnedFd, timeout: Option<Duration>, mut each: impl FnMut(u32, EventFlags)) {
     let mut events = [MaybeUninit::uninit(); BATCH];
-    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-    // Only an interruption can make it fail, and every caller comes again.
-    if let Ok((events, _)) = epoll::wait(set, &mut events, timeout.as_ref()) {
-        events.iter().for_each(|event| each({ event.data }.u64() as u32, event.flags));
-    }
+    let events = ready_in(set, &mut events, timeout);
+    events.iter().for_each(|event| each({ event.data }.u64() as u32, event.flags));
 }
