@@ -24,7 +24,7 @@ endif
 BUILT := target/release/libdaplrs.so target/release/dtest-rs
 SOURCES := Cargo.toml Cargo.lock build.rs $(shell find src dat-sys dtest-rs/src dtest-rs/Cargo.toml -type f)
 SCRIPTS = $(shell grep -rlE '^(\#!/usr/bin/env bash|\# shellcheck shell)' .ci bench fuzz/run packaging scripts tests/lab)
-PYTHON := tests/lab/overhead $(wildcard bench/*.py)
+PYTHON := tests/lab/overhead tests/lab/first-frame $(wildcard bench/*.py)
 VENV := target/venv/bin
 LAB := tests/lab
 
@@ -62,6 +62,7 @@ test-guest: all packages-test
 	$(LAB)/rdma-vm $(LAB)/verbs-suite stock mixed
 	$(LAB)/rdma-vm $(LAB)/verbs-suite mpi
 	$(LAB)/verbs-suite pair
+	$(LAB)/iwarp-suite
 	$(LAB)/rdma-vm $(LAB)/dtest-rs-suite
 	$(LAB)/tcp-interop
 	$(LAB)/overhead --check libdaplofa.so.2 target/release/libdaplrs.so

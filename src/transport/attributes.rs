@@ -17,7 +17,8 @@ pub struct Attributes {
     /// Such as `ACTIVE`.
     pub port_state: String,
     pub mtu: u32,
-    /// Sends and RDMA writes of up to this many bytes have taken their data when the post returns.
+    /// Sends and RDMA writes of up to this many bytes have taken their data when the post returns,
+    /// unless they are fenced.
     pub max_inline: u32,
     pub limits: Limits,
     pub features: Features,

@@ -16,6 +16,7 @@
 mod attributes;
 mod place;
 pub mod tcp;
+mod trailer;
 pub mod verbs;
 mod work;
 

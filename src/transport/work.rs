@@ -41,6 +41,14 @@ pub struct Work<'a, W> {
     pub flags: Flags,
 }
 
+impl<W> Work<'_, W> {
+    /// A signalled [`Operation::Nothing`].
+    pub fn nothing(id: u64) -> Self {
+        let (operation, flags) = (Operation::Nothing, Flags::default());
+        Self { id, operation, segments: &[], length: 0, flags }
+    }
+}
+
 pub enum Operation<'a, W> {
     Send,
     /// A send that revokes the peer's window with this key.
@@ -60,6 +68,13 @@ pub enum Operation<'a, W> {
     Bind(&'a W),
     /// Completes in its turn, and the peer's consumer notices nothing.
     Nothing,
+}
+
+impl<W> Operation<'_, W> {
+    /// Whether it uses up one of the peer's receives.
+    pub fn uses_receive(&self) -> bool {
+        matches!(self, Self::Send | Self::SendInvalidate(_) | Self::WriteImmediate(..))
+    }
 }
 
 impl<W> Clone for Operation<'_, W> {
@@ -85,6 +100,11 @@ impl Flags {
     /// Whether success yields a completion. Failure always does.
     pub const fn signalled(self) -> bool {
         self.0 & DAT_COMPLETION_SUPPRESS_FLAG == 0
+    }
+
+    pub const fn signalled_if(self, signalled: bool) -> Self {
+        let others = self.0 & !DAT_COMPLETION_SUPPRESS_FLAG;
+        Self(if signalled { others } else { others | DAT_COMPLETION_SUPPRESS_FLAG })
     }
 
     /// Whether the peer's receive completes as solicited.

@@ -2,6 +2,7 @@
 
 use support::{Fabric::*, *};
 
+/// A row names a test or a whole module, and the first that fits decides.
 const ON_FABRICS: &[(&str, &[Fabric], &str)] = &[
     ("adapter::limits_are_the_devices_own", &[Tcp], "there is no device"),
     ("places::a_verbs_device_and_its_port", &[Tcp], "there is no device"),
@@ -38,7 +39,16 @@ const ON_FABRICS: &[(&str, &[Fabric], &str)] = &[
         "only two guests have a link to cut",
     ),
     ("windows::invalidation_is_refused_where_the_device_lacks_it", &[Tcp, Roce], "both have it"),
+    ("credits::other_fabrics_are_unchanged", &[Iwarp], "it is about the others"),
+    ("credits::", &[Tcp, Roce], "only iWARP devices have credits"),
+    ("unreliable::other_fabrics_refuse_the_entry_with_a_reason", &[Roce], "it is about the others"),
+    ("unreliable::", &[Tcp, Iwarp], "it has no unreliable connections"),
+    ("long_lists::long_lists_wait_for_credit_with_the_rest", &[Roce], "it has no credits"),
 ];
+
+fn names(row: &str, test: &str) -> bool {
+    row == test || row.ends_with("::") && test.starts_with(row)
+}
 
 pub fn changes_the_system(test: &str) -> bool {
     test.starts_with("guest::")
@@ -49,11 +59,13 @@ pub fn reason(test: &str) -> Option<&'static str> {
     if changes_the_system(test) && !in_guest() {
         return Some("it changes the system, so it runs only in the guest");
     }
-    ON_FABRICS.iter().find(|row| row.0 == test && row.1.contains(&fabric())).map(|row| row.2)
+    let row = ON_FABRICS.iter().find(|row| names(row.0, test))?;
+    row.1.contains(&fabric()).then_some(row.2)
 }
 
 /// Exclusions of tests that do not exist.
 pub fn stale(tests: &[runner::Test]) -> impl Iterator<Item = String> {
-    let unknown = ON_FABRICS.iter().filter(|row| tests.iter().all(|test| test.name() != row.0));
+    let unknown =
+        ON_FABRICS.iter().filter(|row| tests.iter().all(|test| !names(row.0, test.name())));
     unknown.map(|row| format!("{} is excluded, but there is no such test", row.0))
 }

@@ -20,6 +20,7 @@ macro_rules! suites {
 mod adapter;
 mod arguments;
 mod connections;
+mod credits;
 mod demands;
 mod dispatchers;
 mod endpoints;
@@ -27,6 +28,7 @@ mod example;
 mod extensions;
 mod faults;
 mod guest;
+mod long_lists;
 mod memory;
 mod notifiers;
 mod places;
@@ -34,6 +36,7 @@ mod service_points;
 mod shared_queues;
 mod threads;
 mod transfers;
+mod unreliable;
 mod variables;
 mod waiting;
 mod windows;
@@ -41,6 +44,7 @@ mod windows;
 fn main() -> ExitCode {
     // The longest come first, so that the others run beside them.
     let tests = suites![
+        credits,
         waiting,
         example,
         faults,
@@ -55,6 +59,8 @@ fn main() -> ExitCode {
         connections,
         service_points,
         transfers,
+        long_lists,
+        unreliable,
         memory,
         windows,
         shared_queues,

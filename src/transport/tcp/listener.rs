@@ -22,6 +22,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     logging::CONNECTION,
+    transport::trailer::{Kind, Trailer},
     transport::{self, Observer},
 };
 
@@ -284,7 +285,8 @@ impl transport::Request for Request {
     }
 
     fn private_data(&self) -> &[u8] {
-        &self.offer.greeting.private_data
+        // A peer on an iWARP device may offer `flow=credits`, which this transport does not need.
+        Trailer::split(Kind::Offer, &self.offer.greeting.private_data).0
     }
 
     fn reject(self, private_data: &[u8]) {

@@ -2,10 +2,11 @@
 #![forbid(unsafe_code)]
 
 use std::{
+    borrow::Cow,
     net::SocketAddr,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -15,6 +16,7 @@ use rdma_sys::ibv_qp_type::IBV_QPT_RC;
 
 use super::{
     Verbs,
+    assist::{Assistant, without_empty},
     cm::Terms,
     connection::Connection,
     listener::Request,
@@ -24,7 +26,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     sync::Backoff,
-    transport::{self, ChannelEvent, ChannelPlan, Flush, Segment, Work},
+    transport::{self, ChannelEvent, ChannelPlan, Flush, Operation, Segment, Work},
 };
 
 /// The largest count there is. For a receiver that is not ready, it means "for ever".
@@ -35,11 +37,39 @@ const DEVICE_PATIENCE: Duration = Duration::from_millis(100);
 
 pub struct Channel {
     poster: Poster,
+    requests: Shortcut,
+    receives: Shortcut,
+    /// Dropped before the queue pair, whose completions some drivers erase with it.
+    assistant: Option<Assistant>,
     queue_pair: Arc<QueuePair>,
     connection: Arc<Connection>,
     /// Of the request that the channel was made for.
     answered: Option<Arc<AtomicBool>>,
     stopped: AtomicBool,
+}
+
+/// Whether posts to one queue may pass by the assistant. It holds the length that a lone segment
+/// must exceed for that, so that one comparison also finds an empty segment.
+struct Shortcut(AtomicU32);
+
+impl Shortcut {
+    fn new(is_barred: bool) -> Self {
+        Self(AtomicU32::new(if is_barred { u32::MAX } else { 0 }))
+    }
+
+    /// Only the queue's poster calls this.
+    fn bar(&self, is_barred: bool) {
+        self.0.store(Self::new(is_barred).0.into_inner(), Relaxed);
+    }
+
+    fn is_barred(&self) -> bool {
+        self.0.load(Relaxed) != 0
+    }
+
+    #[inline(always)]
+    fn takes(&self, segments: &[Segment]) -> bool {
+        matches!(segments, [only] if only.segment_length > self.0.load(Relaxed))
+    }
 }
 
 impl Channel {
@@ -61,9 +91,11 @@ impl Channel {
                 }
                 let id =
                     verbs.bind(0).map_err(Error::lacking(DAT_RESOURCE_TEP, "get a local port"))?;
+                // With credits, either end may read once as it disconnects.
+                let least = verbs.attributes.features.credits.into();
                 let terms = Terms {
-                    reads_in: plan.shape.reads_in as u8,
-                    reads_out: plan.shape.reads_out as u8,
+                    reads_in: (plan.shape.reads_in as u8).max(least),
+                    reads_out: (plan.shape.reads_out as u8).max(least),
                     flow_control: 1,
                     retries: RETRIES,
                     not_ready_retries: RETRIES,
@@ -73,9 +105,19 @@ impl Channel {
         };
         let capacity = verbs.capacity(&plan.shape)?;
         let queue_pair = Arc::new(QueuePair::new(id, &plan, capacity, verbs.qp_type)?);
+        let poster = Poster::new(&queue_pair, capacity.max_inline_data)?;
+        let assistant = Assistant::new(verbs, &plan, request, &queue_pair, poster.clone())?;
+        let counts = assistant.as_ref().is_some_and(Assistant::counts);
+        let observer = match &assistant {
+            Some(assistant) => assistant.intercept(plan.observer, &queue_pair.id),
+            None => plan.observer,
+        };
         Ok(Self {
-            poster: Poster::new(&queue_pair, capacity.max_inline_data)?,
-            connection: Connection::new(&queue_pair, terms, &verbs.tuning, plan.observer),
+            poster,
+            requests: Shortcut::new(counts),
+            receives: Shortcut::new(counts),
+            assistant,
+            connection: Connection::new(&queue_pair, terms, &verbs.tuning, observer),
             queue_pair,
             answered: request.map(|request| request.answered.clone()),
             stopped: AtomicBool::new(false),
@@ -86,20 +128,58 @@ impl Channel {
         &self.queue_pair.windows
     }
 
-    /// Drivers differ on empty segments: to some they are 2 GiB long, and some follow their keys.
-    #[cold]
-    fn post_without_empty_segments(&self, work: Work<'_, Window>) -> Result<()> {
-        self.poster.post(Work { segments: &without_empty(work.segments), ..work })
+    #[inline(always)]
+    fn is_ordered_by_us(&self, work: &Work<'_, Window>) -> bool {
+        matches!(work.operation, Operation::Read(_)) && self.poster.is_soft_iwarp
     }
-}
 
-#[inline(always)]
-fn has_gaps(segments: &[Segment]) -> bool {
-    segments.len() > 1 && segments.iter().any(|segment| segment.segment_length == 0)
-}
+    #[cold]
+    fn post_list(&self, work: Work<'_, Window>) -> Result<()> {
+        let work = Work { segments: &without_empty(work.segments), ..work };
+        let is_long = work.segments.len() > self.queue_pair.device().segments.of(&work.operation);
+        let needs_help = is_long || self.requests.is_barred() || self.is_ordered_by_us(&work);
+        match self.assistant.as_ref().filter(|_| needs_help) {
+            Some(assistant) => assistant.post(work).map(|again| self.requests.bar(again)),
+            None => self.poster.post(work),
+        }
+    }
 
-fn without_empty(segments: &[Segment]) -> Vec<Segment> {
-    segments.iter().copied().filter(|segment| segment.segment_length > 0).collect()
+    #[cold]
+    fn post_receive_list(&self, id: u64, segments: &[Segment]) -> Result<()> {
+        let list = without_empty(segments);
+        let is_long = list.len() > self.queue_pair.device().segments.others as usize;
+        let submit = |id, list: &[Segment]| self.poster.post_receive(id, list);
+        match self.assistant.as_ref().filter(|_| is_long || self.receives.is_barred()) {
+            Some(it) => it.post_receive(id, &list, submit).map(|again| self.receives.bar(again)),
+            None => submit(id, &list),
+        }
+    }
+
+    fn wrap<'a>(&self, private_data: &'a [u8]) -> Cow<'a, [u8]> {
+        self.assistant.as_ref().map_or(private_data.into(), |it| it.wrap(private_data))
+    }
+
+    fn halt(&self) -> Flush {
+        let (queue_pair, device) = (&self.queue_pair, self.queue_pair.device());
+        // On an iWARP adapter, the error state turns a close that is under way into a TCP reset,
+        // which can lose data that we have reported as sent.
+        if self.connection.stop(queue_pair) && device.is_iwarp && !device.is_soft_iwarp {
+            await_device(|| !queue_pair.is_closing());
+        }
+        let halted = queue_pair.halt().is_ok();
+        // Soft-iWARP flushes within the call, and never afterwards.
+        if device.is_soft_iwarp {
+            return Flush::Done;
+        }
+        // A receive from a shared queue may still be completing, and no ring of the caller's says so.
+        if halted && queue_pair.shared.is_some() {
+            await_device(|| {
+                device.asynchronous.fetch(device);
+                self.connection.has_left_shared_queue.load(Relaxed)
+            });
+        }
+        if halted { Flush::Pending } else { Flush::Never }
+    }
 }
 
 fn await_device(is_done: impl Fn() -> bool) {
@@ -125,52 +205,37 @@ impl transport::Channel for Channel {
     }
 
     fn connect(&self, peer: SocketAddr, private_data: &[u8]) -> Result<(), ChannelEvent> {
-        self.connection.connect(peer, private_data)
+        self.connection.connect(peer, &self.wrap(private_data))
     }
 
     fn accept(&self, private_data: &[u8]) -> Result<(), ChannelEvent> {
-        self.connection.accept(&self.queue_pair, private_data)?;
+        self.connection.accept(&self.queue_pair, &self.wrap(private_data))?;
         self.answered.iter().for_each(|answered| answered.store(true, Relaxed));
         Ok(())
     }
 
     #[inline(always)]
     fn post(&self, work: Work<'_, Window>) -> Result<()> {
-        match has_gaps(work.segments) {
-            false => self.poster.post(work),
-            true => self.post_without_empty_segments(work),
+        match self.requests.takes(work.segments) && !self.is_ordered_by_us(&work) {
+            true => self.poster.post(work),
+            false => self.post_list(work),
         }
     }
 
     #[inline(always)]
     fn post_receive(&self, id: u64, segments: &[Segment]) -> Result<()> {
-        match has_gaps(segments) {
-            false => self.poster.post_receive(id, segments),
-            true => self.poster.post_receive(id, &without_empty(segments)),
+        match self.receives.takes(segments) {
+            true => self.poster.post_receive(id, segments),
+            false => self.post_receive_list(id, segments),
         }
     }
 
     fn stop(&self) -> Flush {
         self.stopped.store(true, Relaxed);
-        let (queue_pair, device) = (&self.queue_pair, self.queue_pair.device());
-        // On an iWARP adapter, the error state turns a close that is under way into a TCP reset,
-        // which can lose data that we have reported as sent.
-        if self.connection.stop(queue_pair) && device.is_iwarp && !device.is_soft_iwarp {
-            await_device(|| !queue_pair.is_closing());
+        match &self.assistant {
+            Some(assistant) => assistant.stop(|| self.halt()),
+            None => self.halt(),
         }
-        let halted = queue_pair.halt().is_ok();
-        // Soft-iWARP flushes within the call, and never afterwards.
-        if device.is_soft_iwarp {
-            return Flush::Done;
-        }
-        // A receive from a shared queue may still be completing, and no ring of the caller's says so.
-        if halted && queue_pair.shared.is_some() {
-            await_device(|| {
-                device.asynchronous.fetch(device);
-                self.connection.has_left_shared_queue.load(Relaxed)
-            });
-        }
-        if halted { Flush::Pending } else { Flush::Never }
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
     os::fd::BorrowedFd,
     ptr,
     sync::{
-        Arc, OnceLock,
+        Arc, OnceLock, Weak,
         atomic::{
             AtomicBool, AtomicU32, AtomicUsize,
             Ordering::{Acquire, Relaxed, Release},
@@ -22,10 +22,17 @@ use dat_sys::DAT_RESOURCE_TEVD;
 use parking_lot::Mutex;
 use rdma_sys::{ibv_wc_status::*, *};
 
-use super::{Raw, destroyed, device::Device, set_nonblocking, verbs_result};
+use super::{
+    Raw,
+    assist::{Desk, Editor, Tag},
+    destroyed,
+    device::Device,
+    set_nonblocking, verbs_result,
+};
 use crate::{
     config::variables::warn_once,
     error::{Error, Result},
+    sync::SpinLock,
     sys::sleep_on,
     transport::{self, Completion, Outcome, Sleeper, Status},
 };
@@ -33,19 +40,32 @@ use crate::{
 /// Acknowledging takes a mutex, so it is done for many events at once.
 const EVENTS_PER_ACKNOWLEDGEMENT: u32 = 1024;
 
+/// Soft-RoCE passes on the kernel's bit for this, which libibverbs knows as a good IP checksum. No
+/// connected queue pair reports checksums.
+const INVALIDATED: ibv_wc_flags =
+    ibv_wc_flags(ibv_wc_flags::IBV_WC_WITH_INV.0 | ibv_wc_flags::IBV_WC_IP_CSUM_OK.0);
+
 type Poll = unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int;
 
 pub struct Completions {
     /// Copies of what the common poll needs.
     first: Raw<ibv_cq>,
     poll: Poll,
-    has_several: AtomicBool,
-    /// Which queue is polled first, so that a busy one does not starve the rest.
-    turn: AtomicUsize,
+    /// There are several queues, or an editor.
+    is_intricate: AtomicBool,
     group: Arc<Group>,
 }
 
+/// Lets our own threads empty the queues, beside the caller's polls.
+pub struct Tap(Arc<Group>);
+
 struct Group {
+    poll: Poll,
+    /// Which queue is polled first, so that a busy one does not starve the rest.
+    turn: AtomicUsize,
+    /// Held for every poll but the common one, which ends when the first editor comes.
+    desk: SpinLock<Desk>,
+    has_editors: AtomicBool,
     /// A list that only grows, so that polling needs no lock.
     first: Queue,
     /// Whether the last request for a notification was for solicited completions only. Held while
@@ -87,9 +107,16 @@ impl Completions {
             io::Result::Ok(Self {
                 first: first.raw,
                 poll,
-                has_several: AtomicBool::new(false),
-                turn: AtomicUsize::new(0),
-                group: Arc::new(Group { first, armed: Mutex::new(None), channel }),
+                is_intricate: AtomicBool::new(false),
+                group: Arc::new(Group {
+                    poll,
+                    turn: AtomicUsize::new(0),
+                    desk: SpinLock::new(Desk::default()),
+                    has_editors: AtomicBool::new(false),
+                    first,
+                    armed: Mutex::new(None),
+                    channel,
+                }),
             })
         };
         create().map_err(Error::lacking(DAT_RESOURCE_TEVD, "create a completion queue"))
@@ -112,7 +139,7 @@ impl Completions {
                     .map_err(Error::lacking(DAT_RESOURCE_TEVD, "create a completion queue"))?;
                 armed.inspect(|&solicited_only| new.arm(solicited_only));
                 let new = last.next.get_or_init(|| Box::new(new));
-                self.has_several.store(true, Release);
+                self.is_intricate.store(true, Release);
                 new
             }
         };
@@ -124,36 +151,30 @@ impl Completions {
         Arc::ptr_eq(&self.group, &reservation.group)
     }
 
-    #[inline(always)]
-    fn poll_one(&self, queue: Raw<ibv_cq>, batch: &mut [ibv_wc]) -> usize {
-        // SAFETY: the group keeps the queue alive, and the batch has room for as many as we ask.
-        let filled = unsafe { (self.poll)(queue.get(), batch.len() as c_int, batch.as_mut_ptr()) };
-        usize::try_from(filled).unwrap_or_else(|_| self.complain())
+    /// Comes while a channel is made. The caller's own lock then orders it before any poll that
+    /// could meet the editor's work.
+    pub fn enrol(&self, tag: Tag, editor: Weak<dyn Editor>) -> Tap {
+        self.group.desk.lock().enrol(tag, editor);
+        self.group.has_editors.store(true, Release);
+        self.is_intricate.store(true, Release);
+        Tap(self.group.clone())
     }
 
     #[cold]
-    fn poll_several(&self, batch: &mut [ibv_wc]) -> usize {
-        let turn = self.turn.load(Relaxed);
-        let order = self.group.queues().enumerate();
-        let order = order.skip(turn).chain(self.group.queues().enumerate().take(turn));
-        let mut filled = 0;
-        for (index, queue) in order {
-            filled += self.poll_one(queue.raw, &mut batch[filled..]);
-            if filled == batch.len() {
-                self.turn.store(index + 1, Relaxed);
-                break;
-            }
+    fn poll_intricate(&self, batch: &mut [ibv_wc]) -> usize {
+        match self.group.has_editors.load(Acquire) {
+            false => self.group.poll_all(batch),
+            true => self.group.desk.lock().serve(batch, |batch| self.group.poll_all(batch)),
         }
-        filled
     }
+}
 
-    #[cold]
-    fn complain(&self) -> usize {
-        warn_once(format!(
-            "a completion queue of {} cannot be polled",
-            self.group.channel.device.name
-        ));
-        0
+impl Tap {
+    /// Has all that the device has completed edited, and queues `after` behind it.
+    pub fn drain(&self, after: impl IntoIterator<Item = ibv_wc>) {
+        let mut desk = self.0.desk.lock();
+        desk.drain(|batch| self.0.poll_all(batch));
+        after.into_iter().for_each(|entry| desk.append(entry));
     }
 }
 
@@ -162,13 +183,17 @@ impl transport::Completions for Completions {
 
     #[inline(always)]
     fn poll(&self, batch: &mut [ibv_wc]) -> usize {
-        match self.has_several.load(Acquire) {
-            false => self.poll_one(self.first, batch),
-            true => self.poll_several(batch),
+        match self.is_intricate.load(Acquire) {
+            false => {
+                poll_one(self.poll, self.first, batch).unwrap_or_else(|| self.group.complain())
+            }
+            true => self.poll_intricate(batch),
         }
     }
 
     fn arm(&self, solicited_only: bool, _: Sleeper) -> bool {
+        // Soft-iWARP counts no receive as solicited, so such a sleeper would never wake.
+        let solicited_only = solicited_only && !self.group.channel.device.is_soft_iwarp;
         let mut armed = self.group.armed.lock();
         *armed = Some(solicited_only);
         self.group.queues().for_each(|queue| queue.arm(solicited_only));
@@ -194,6 +219,13 @@ impl transport::Completions for Completions {
     }
 }
 
+/// `queue` belongs to a group that the caller holds.
+#[inline(always)]
+fn poll_one(poll: Poll, queue: Raw<ibv_cq>, batch: &mut [ibv_wc]) -> Option<usize> {
+    // SAFETY: the group keeps the queue alive, and the batch has room for as many as we ask.
+    unsafe { poll(queue.get(), batch.len() as c_int, batch.as_mut_ptr()) }.try_into().ok()
+}
+
 impl Group {
     fn queues(&self) -> impl Iterator<Item = &Queue> {
         iter::successors(Some(&self.first), |queue| queue.next.get().map(Box::as_ref))
@@ -201,6 +233,27 @@ impl Group {
 
     fn queue(&self, raw: *mut ibv_cq) -> Option<&Queue> {
         self.queues().find(|queue| queue.raw.get() == raw)
+    }
+
+    fn poll_all(&self, batch: &mut [ibv_wc]) -> usize {
+        let turn = self.turn.load(Relaxed);
+        let order = self.queues().enumerate().skip(turn);
+        let mut filled = 0;
+        for (index, queue) in order.chain(self.queues().enumerate().take(turn)) {
+            filled += poll_one(self.poll, queue.raw, &mut batch[filled..])
+                .unwrap_or_else(|| self.complain());
+            if filled == batch.len() {
+                self.turn.store(index + 1, Relaxed);
+                break;
+            }
+        }
+        filled
+    }
+
+    #[cold]
+    fn complain(&self) -> usize {
+        warn_once(format!("a completion queue of {} cannot be polled", self.channel.device.name));
+        0
     }
 
     fn take_event(&self) -> io::Result<()> {
@@ -325,7 +378,7 @@ impl Completion for ibv_wc {
 
     #[inline(always)]
     fn is_plain(&self) -> bool {
-        const EXTRAS: u32 = ibv_wc_flags::IBV_WC_WITH_IMM.0 | ibv_wc_flags::IBV_WC_WITH_INV.0;
+        const EXTRAS: u32 = ibv_wc_flags::IBV_WC_WITH_IMM.0 | INVALIDATED.0;
         self.status | self.wc_flags & EXTRAS == 0
     }
 
@@ -340,7 +393,7 @@ impl Completion for ibv_wc {
             IBV_WC_SUCCESS if has(ibv_wc_flags::IBV_WC_WITH_IMM) => {
                 return Outcome::Immediate(value);
             }
-            IBV_WC_SUCCESS if has(ibv_wc_flags::IBV_WC_WITH_INV) => {
+            IBV_WC_SUCCESS if has(INVALIDATED) => {
                 return Outcome::Invalidated(value);
             }
             IBV_WC_SUCCESS => return Outcome::Done,

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use rdma_sys::*;
 
 use super::{
-    Raw,
+    Raw, assist,
     asynchronous::Asynchronous,
     cm::{EventChannel, Id},
     destroyed,
@@ -25,7 +25,8 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    transport::{Fault, Observer},
+    sys::Clock,
+    transport::{Fault, Observer, Operation},
 };
 
 const SOFT_IWARP_VENDOR: u32 = 0x62_6d74;
@@ -44,16 +45,58 @@ pub struct Device {
     pub stated: ibv_device_attr,
     pub is_iwarp: bool,
     pub is_soft_iwarp: bool,
+    pub segments: SegmentLimits,
     pub windows: WindowKinds,
     pub events: Arc<EventChannel>,
     pub asynchronous: Asynchronous,
     pub dialer: Dialer,
+    /// Moves held work on.
+    pub clock: Clock,
     /// Who gets the events of an identifier, a queue pair or a shared queue, by its key.
     pub routes: Mutex<HashMap<usize, Route>>,
     observers: Mutex<Vec<Weak<Observer<Fault>>>>,
     bench: Bench,
     /// Keeps the device open in librdmacm, and hears of its removal. Dropped last.
     pub anchor: Id,
+}
+
+/// How many segments the device itself takes.
+#[derive(Clone, Copy)]
+pub struct SegmentLimits {
+    /// Never more than `others`.
+    pub reads: u32,
+    /// Of the receives of a shared queue.
+    pub shared: u32,
+    pub others: u32,
+}
+
+impl SegmentLimits {
+    fn new(stated: &ibv_device_attr, is_iwarp: bool) -> Self {
+        let others = stated.max_sge.max(1);
+        let reads = match stated.max_sge_rd {
+            // An iWARP read names one buffer on the wire.
+            _ if is_iwarp => 1,
+            // Some drivers leave it unset.
+            ..=0 => others,
+            reads => reads.min(others),
+        };
+        let shared = if stated.max_srq_sge > 0 { stated.max_srq_sge } else { others };
+        let [reads, shared, others] = [reads, shared, others].map(i32::cast_unsigned);
+        Self { reads, shared, others }
+    }
+
+    /// Of every operation. Lists up to this long that the device does not take are split or staged.
+    pub fn offered(self) -> u32 {
+        self.reads.min(self.shared).max(assist::SEGMENTS)
+    }
+
+    pub fn need_staging(self) -> bool {
+        self.shared.min(self.others) < assist::SEGMENTS
+    }
+
+    pub fn of<W>(self, operation: &Operation<'_, W>) -> usize {
+        (if matches!(operation, Operation::Read(_)) { self.reads } else { self.others }) as usize
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -91,13 +134,15 @@ impl Device {
         let has = |flags: ibv_device_cap_flags| {
             has_windows && stated.max_mw > 0 && stated.device_cap_flags & flags.0 != 0
         };
+        let is_iwarp = transport == ibv_transport_type::IBV_TRANSPORT_IWARP;
         let is_soft_iwarp = stated.vendor_id == SOFT_IWARP_VENDOR;
         let device = Self {
             context,
             name: name_of(context),
             stated,
-            is_iwarp: transport == ibv_transport_type::IBV_TRANSPORT_IWARP,
+            is_iwarp,
             is_soft_iwarp,
+            segments: SegmentLimits::new(&stated, is_iwarp),
             windows: WindowKinds {
                 shared: has(ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW),
                 bound_to_channel: has(ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW_TYPE_2A
@@ -106,6 +151,7 @@ impl Device {
             events,
             asynchronous,
             dialer: Dialer::default(),
+            clock: Clock::default(),
             routes: Mutex::default(),
             observers: Mutex::default(),
             bench: Bench::new(context, if is_soft_iwarp { SOFT_IWARP_SPACER } else { 1 })?,

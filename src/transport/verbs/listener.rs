@@ -21,7 +21,10 @@ use super::{
 use crate::{
     error::{Error, Result},
     logging::CONNECTION,
-    transport::{self, Observer},
+    transport::{
+        self, Observer,
+        trailer::{Kind, Trailer},
+    },
 };
 
 /// On iWARP, rdma_cm may choose a port that is free for it and taken in TCP.
@@ -76,12 +79,17 @@ pub struct Request {
     pub(super) terms: Terms,
     /// Shared with the channel that is made for the request.
     pub(super) answered: Arc<AtomicBool>,
+    /// Of `flow=credits`.
+    pub(super) offer: Option<Trailer>,
     private_data: Vec<u8>,
 }
 
 impl Request {
-    pub fn new(id: Id, Event { terms, private_data, .. }: Event) -> Self {
-        Self { id: Arc::new(id), terms, answered: Arc::default(), private_data }
+    pub fn new(id: Id, Event { terms, private_data: wire, .. }: Event, is_iwarp: bool) -> Self {
+        let (private_data, offer) =
+            if is_iwarp { Trailer::split(Kind::Offer, &wire) } else { (&wire[..], None) };
+        let private_data = private_data.into();
+        Self { id: Arc::new(id), terms, answered: Arc::default(), offer, private_data }
     }
 
     fn refuse(&self, private_data: &[u8]) {

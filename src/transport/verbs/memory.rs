@@ -1,6 +1,7 @@
 //! Protection domains, memory regions and memory windows.
 
 use std::{
+    collections::HashMap,
     io,
     ops::Range,
     ptr,
@@ -8,19 +9,36 @@ use std::{
 };
 
 use dat_sys::{DAT_RESOURCE_MEMORY_REGION, DAT_RESOURCE_PROTECTION_DOMAIN};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use rdma_sys::*;
 use rustix::process::{Resource, getrlimit};
 
 use super::{Raw, destroyed, device::Device};
 use crate::{
     error::{Error, Result},
-    transport::{Access, Keys},
+    transport::{Access, Keys, Segment},
 };
 
 pub struct Zone {
     pub(super) raw: Raw<ibv_pd>,
     pub(super) device: Arc<Device>,
+    /// Empty unless the device needs staging.
+    listed: RwLock<Listed>,
+}
+
+/// The consumer's regions by local key, each with its range and whether it may be written. When we
+/// copy a segment for the device, we make the device's checks.
+#[derive(Default)]
+pub struct Listed(HashMap<u32, (Range<u64>, bool)>);
+
+impl Listed {
+    pub fn allow(&self, segment: &Segment, is_write: bool) -> bool {
+        let &Segment { virtual_address: start, segment_length, lmr_context } = segment;
+        self.0.get(&lmr_context).is_some_and(|(range, is_writable)| {
+            let fits = range.contains(&start) && u64::from(segment_length) <= range.end - start;
+            fits && (*is_writable || !is_write)
+        })
+    }
 }
 
 impl Zone {
@@ -29,7 +47,12 @@ impl Zone {
         let raw = Raw::new(unsafe { ibv_alloc_pd(device.context.get()) }).map_err(
             Error::lacking(DAT_RESOURCE_PROTECTION_DOMAIN, "create a protection domain"),
         )?;
-        Ok(Self { raw, device: device.clone() })
+        Ok(Self { raw, device: device.clone(), listed: RwLock::default() })
+    }
+
+    /// No region is dropped while this is held.
+    pub(super) fn listed(&self) -> RwLockReadGuard<'_, Listed> {
+        self.listed.read()
     }
 }
 
@@ -59,6 +82,20 @@ fn flags(access: Access) -> u32 {
 
 impl Region {
     pub fn new(zone: &Arc<Zone>, range: Range<u64>, access: Access) -> Result<Self> {
+        let region = Self::unlisted(zone, range.clone(), access)?;
+        if zone.device.segments.need_staging() {
+            zone.listed.write().0.insert(region.key(), (range, access.local_write));
+        }
+        Ok(region)
+    }
+
+    fn key(&self) -> u32 {
+        // SAFETY: the region is alive, and its keys never change.
+        unsafe { (*self.raw.get()).lkey }
+    }
+
+    /// For memory of our own, which no segment of the consumer's may name.
+    pub(super) fn unlisted(zone: &Arc<Zone>, range: Range<u64>, access: Access) -> Result<Self> {
         let kinds = zone.device.windows;
         // The kernel counts the right to bind as write access, which read-only memory cannot give.
         let binds = access.local_write && (kinds.shared || kinds.bound_to_channel);
@@ -90,23 +127,24 @@ fn refusal(range: &Range<u64>, cause: &io::Error) -> Error {
 
 impl Keys for Arc<Region> {
     fn local_key(&self) -> u32 {
-        // SAFETY: the region is alive, and its keys never change.
-        unsafe { (*self.raw.get()).lkey }
+        self.key()
     }
 
     fn remote_key(&self) -> u32 {
-        // SAFETY: as above.
+        // SAFETY: the region is alive, and its keys never change.
         unsafe { (*self.raw.get()).rkey }
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
+        self.zone.listed.write().0.remove(&self.key());
         // SAFETY: each window holds its region.
         destroyed("a memory region", unsafe { ibv_dereg_mr(self.raw.get()) });
     }
 }
 
+#[derive(Clone)]
 pub enum Window {
     Device(Arc<DeviceWindow>),
     /// A registration of the range, where no memory window can be had. It needs no bind.

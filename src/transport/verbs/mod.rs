@@ -1,8 +1,10 @@
 //! The transport over libibverbs and librdmacm, and the only place that names them.
 //!
 //! Completions go from the device to the consumer's thread. One thread for each device handles
-//! connection and asynchronous events, for all the adapters that are open on it.
+//! connection and asynchronous events, for all the adapters that are open on it. What a device
+//! cannot do by itself is in [`assist`].
 
+mod assist;
 mod asynchronous;
 mod channel;
 mod cm;
@@ -132,7 +134,9 @@ impl Transport for Verbs {
 impl Verbs {
     /// The sizes of a queue pair for `shape` that the device has been seen to grant.
     fn capacity(&self, shape: &Shape) -> Result<rdma_sys::ibv_qp_cap> {
-        let wanted = queue_pair::capacity(shape, self.attributes.max_inline);
+        let Attributes { max_inline, features, .. } = self.attributes;
+        let wanted =
+            queue_pair::capacity(shape, self.device.segments, features.credits, max_inline);
         self.device.prove(wanted, self.qp_type)
     }
 

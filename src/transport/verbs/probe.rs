@@ -11,7 +11,7 @@ use dat_sys::{DAT_INVALID_ADDRESS_UNSUPPORTED, DAT_RESOURCE_DEVICE};
 use rdma_sys::*;
 
 use super::{
-    Raw,
+    Raw, assist,
     cm::{EventChannel, Id},
     device::Device,
     verbs_result,
@@ -24,6 +24,7 @@ use crate::{
     transport::{
         Attributes, Fabric, Features, Limits, PrivateDataLimits,
         place::{Place, unusable},
+        trailer,
     },
 };
 
@@ -162,7 +163,7 @@ pub fn describe(device: &Device, found: &Found, parameters: &Parameters) -> Resu
         (gid.raw, text(stated.fw_ver.as_ptr()), text(ibv_port_state_str(status.state)))
     };
     let mut firmware = firmware.split('.').map(|part| part.parse().unwrap_or(0));
-    let reliable = !parameters.unreliable;
+    let (reliable, credits) = (!parameters.unreliable, parameters.credits && device.is_iwarp);
     Ok(Attributes {
         address: found.address,
         fabric,
@@ -176,29 +177,33 @@ pub fn describe(device: &Device, found: &Found, parameters: &Parameters) -> Resu
         port_state: port_state.to_uppercase().trim_start_matches("PORT_").to_owned(),
         mtu: 128 << status.active_mtu.min(ibv_mtu::IBV_MTU_4096),
         max_inline: 0,
-        limits: limits(device, status, reliable),
+        limits: limits(device, status, reliable, credits),
         features: Features {
             reads: reliable,
             immediates: !device.is_iwarp,
             atomics: reliable && stated.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE,
-            invalidation: reliable && (device.windows.bound_to_channel || device.is_soft_iwarp),
+            // Soft-iWARP could revoke a registration, but does not tell the receiver that it has.
+            invalidation: reliable && device.windows.bound_to_channel,
             read_sink_is_remote: device.is_iwarp,
             reports_suppressed: device.is_soft_iwarp,
-            credits: false,
+            credits,
         },
     })
 }
 
-fn limits(device: &Device, status: &ibv_port_attr, reliable: bool) -> Limits {
+fn limits(device: &Device, status: &ibv_port_attr, reliable: bool, credits: bool) -> Limits {
     let stated = &device.stated;
     let number = |limit: i32| u32::try_from(limit).unwrap_or(0);
     // Connection messages count reads in one byte, and rdma_cm reads 255 as "the most".
     let reads = |limit| if reliable { number(limit).min(254) } else { 0 };
+    let segments = device.segments.offered();
+    let ours = 1 + assist::hidden_slots(device.segments, segments, credits);
+    let before_trailer = |limit| limit - usize::from(credits) * trailer::LENGTH;
+    let iwarp = PrivateDataLimits::IWARP;
     Limits {
         channels: number(stated.max_qp),
-        // One entry of each send queue is ours.
-        depth: number(stated.max_qp_wr).saturating_sub(1),
-        segments: number(stated.max_sge),
+        depth: number(stated.max_qp_wr).saturating_sub(ours),
+        segments,
         message_size: status.max_msg_sz,
         reads_in: reads(stated.max_qp_rd_atom),
         reads_out: reads(stated.max_qp_init_rd_atom),
@@ -212,7 +217,11 @@ fn limits(device: &Device, status: &ibv_port_attr, reliable: bool) -> Limits {
         shared_queues: if reliable { number(stated.max_srq) } else { 0 },
         shared_depth: number(stated.max_srq_wr).min(number(stated.max_cqe)),
         private_data: match device.is_iwarp {
-            true => PrivateDataLimits::IWARP,
+            true => PrivateDataLimits {
+                connect: before_trailer(iwarp.connect),
+                accept: before_trailer(iwarp.accept),
+                ..iwarp
+            },
             false => INFINIBAND_PRIVATE_DATA,
         },
     }

@@ -12,11 +12,11 @@ use dat_sys::{DAT_INVALID_PARAMETER, DAT_RESOURCE_TEP};
 use rdma_sys::{ibv_wr_opcode::*, *};
 
 use super::{
-    Raw,
+    Raw, assist,
     cm::Id,
     completions::Reservation,
     destroyed,
-    device::Device,
+    device::{Device, SegmentLimits},
     memory::{TiedWindows, Window, Zone},
     shared_queue::Srq,
     verbs_result,
@@ -38,12 +38,18 @@ const _: () = {
 static EMPTY: [Segment; 6] = [Segment { virtual_address: 0, segment_length: 0, lmr_context: 0 }; 6];
 
 /// The sizes to ask for. Some devices refuse a queue of no entries.
-pub fn capacity(shape: &Shape, max_inline_data: u32) -> ibv_qp_cap {
+pub fn capacity(
+    shape: &Shape,
+    limits: SegmentLimits,
+    credits: bool,
+    max_inline_data: u32,
+) -> ibv_qp_cap {
+    let hidden = assist::hidden_slots(limits, shape.requests.segments, credits);
     ibv_qp_cap {
-        max_send_wr: shape.requests.depth + 1,
+        max_send_wr: shape.requests.depth + 1 + hidden,
         max_recv_wr: shape.receives.depth.max(1),
-        max_send_sge: shape.requests.segments,
-        max_recv_sge: shape.receives.segments,
+        max_send_sge: shape.requests.segments.min(limits.others),
+        max_recv_sge: shape.receives.segments.min(limits.others),
         max_inline_data,
     }
 }
@@ -112,16 +118,26 @@ impl QueuePair {
 
     /// Verbs call iWARP's closing state "send queue drained".
     pub fn is_closing(&self) -> bool {
-        self.query().is_ok_and(|(state, _)| state == ibv_qp_state::IBV_QPS_SQD)
+        self.query().is_ok_and(|(now, _)| now.qp_state == ibv_qp_state::IBV_QPS_SQD)
     }
 
-    fn query(&self) -> io::Result<(ibv_qp_state::Type, ibv_qp_type::Type)> {
+    pub fn is_ready(&self) -> bool {
+        self.query().is_ok_and(|(now, _)| now.qp_state == ibv_qp_state::IBV_QPS_RTS)
+    }
+
+    /// How many reads may be in flight, once the connection is established.
+    pub fn reads_out(&self) -> u32 {
+        self.query().map_or(0, |(now, _)| now.max_rd_atomic.into())
+    }
+
+    fn query(&self) -> io::Result<(ibv_qp_attr, ibv_qp_type::Type)> {
         // SAFETY: the queue pair is alive, and zeroes are valid for both structures.
         unsafe {
             let (mut now, mut made): (ibv_qp_attr, ibv_qp_init_attr) = mem::zeroed();
-            let mask = ibv_qp_attr_mask::IBV_QP_STATE.0.cast_signed();
+            let mask = ibv_qp_attr_mask::IBV_QP_STATE | ibv_qp_attr_mask::IBV_QP_MAX_QP_RD_ATOMIC;
+            let mask = mask.0.cast_signed();
             verbs_result(ibv_query_qp(self.raw.get(), &mut now, mask, &mut made))?;
-            Ok((now.qp_state, made.qp_type))
+            Ok((now, made.qp_type))
         }
     }
 
@@ -154,16 +170,47 @@ type PostReceive =
     unsafe extern "C" fn(*mut ibv_qp, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int;
 
 /// All that a post needs, one load away. Its owner keeps the queue pair alive.
+#[derive(Clone)]
 pub struct Poster {
     raw: Raw<ibv_qp>,
     post_send: PostSend,
     post_receive: PostReceive,
     /// Shorter messages go inline.
     inline_below: u32,
-    /// Verbs flags by the low four bits of DAT's: for RDMA reads, and for all else.
-    read_flags: [u8; 16],
-    other_flags: [u8; 16],
-    is_soft_iwarp: bool,
+    flags: FlagTables,
+    pub is_soft_iwarp: bool,
+}
+
+/// Verbs flags by the low four bits of DAT's.
+#[derive(Clone)]
+struct FlagTables {
+    reads: [u8; 16],
+    /// For sends and writes that are short enough to go inline.
+    short: [u8; 16],
+    others: [u8; 16],
+}
+
+impl FlagTables {
+    /// `is_callers`: the caller may see the completions.
+    fn new(is_soft_iwarp: bool, is_callers: bool) -> Self {
+        // Soft-iWARP signals every request of the caller's: see `Features::reports_suppressed`. Its
+        // fence can deadlock, so the assistant does the waiting there.
+        let forced = is_soft_iwarp && is_callers;
+        let table = |is_read: bool, is_short: bool| {
+            std::array::from_fn(|bits| {
+                let flags = Flags(bits as u32);
+                let chosen = [
+                    (flags.signalled() || forced, ibv_send_flags::IBV_SEND_SIGNALED),
+                    (flags.solicited() && !is_read, ibv_send_flags::IBV_SEND_SOLICITED),
+                    (flags.fenced() && !is_soft_iwarp, ibv_send_flags::IBV_SEND_FENCE),
+                    // Inline data is taken at once, when an earlier read may not have filled it.
+                    (is_short && !flags.fenced(), ibv_send_flags::IBV_SEND_INLINE),
+                ];
+                chosen.iter().filter(|(on, _)| *on).map(|(_, flag)| flag.0 as u8).sum()
+            })
+        };
+        Self { reads: table(true, false), short: table(false, true), others: table(false, false) }
+    }
 }
 
 impl Poster {
@@ -173,52 +220,50 @@ impl Poster {
         let verbs = unsafe { &(*device.context.get()).ops };
         let (post_send, post_receive) =
             verbs.post_send.zip(verbs.post_recv).ok_or(Error::INTERNAL)?;
-        // Soft-iWARP completes a request before an earlier read unless it is fenced, and fails a
-        // read that is. With no read in flight, its fence costs nothing. It also signals
-        // every request: see `Features::reports_suppressed`.
-        let table = |is_read: bool| {
-            std::array::from_fn(|bits| {
-                let flags = Flags(bits as u32);
-                let fenced = if device.is_soft_iwarp { !is_read } else { flags.fenced() };
-                let chosen = [
-                    (flags.signalled() || device.is_soft_iwarp, ibv_send_flags::IBV_SEND_SIGNALED),
-                    (flags.solicited() && !is_read, ibv_send_flags::IBV_SEND_SOLICITED),
-                    (fenced, ibv_send_flags::IBV_SEND_FENCE),
-                ];
-                chosen.iter().filter(|(on, _)| *on).map(|(_, flag)| flag.0 as u8).sum()
-            })
-        };
         Ok(Self {
             raw: queue_pair.raw,
             post_send,
             post_receive,
             inline_below: if max_inline == 0 { 0 } else { max_inline + 1 },
-            read_flags: table(true),
-            other_flags: table(false),
+            flags: FlagTables::new(device.is_soft_iwarp, true),
             is_soft_iwarp: device.is_soft_iwarp,
         })
     }
 
-    /// The list is within the device's limit, and has no empty segment unless that is its only one.
+    /// A poster for work whose completion the caller never sees.
+    pub fn for_hidden_work(&self) -> Self {
+        Self { flags: FlagTables::new(self.is_soft_iwarp, false), ..self.clone() }
+    }
+
+    /// Whether the post itself takes the data.
+    pub fn inlines(&self, work: &Work<'_, Window>) -> bool {
+        self.send_flags(work) & ibv_send_flags::IBV_SEND_INLINE.0 != 0
+    }
+
+    /// Whether success yields a completion.
+    pub fn signals(&self, work: &Work<'_, Window>) -> bool {
+        self.send_flags(work) & ibv_send_flags::IBV_SEND_SIGNALED.0 != 0
+    }
+
+    #[inline(always)]
+    fn send_flags(&self, work: &Work<'_, Window>) -> u32 {
+        use Operation::*;
+        let table = match work.operation {
+            Read(_) => &self.flags.reads,
+            Send | SendInvalidate(_) | Write(_) | WriteImmediate(..)
+                if work.length < self.inline_below =>
+            {
+                &self.flags.short
+            }
+            _ => &self.flags.others,
+        };
+        table[work.flags.0 as usize % 16].into()
+    }
+
+    /// The list is within the device's limit, and has no empty segment.
     #[inline(always)]
     pub fn post(&self, work: Work<'_, Window>) -> Result<()> {
-        let Work { id, operation, segments, length, flags } = work;
-        let table = if matches!(operation, Operation::Read(_)) {
-            &self.read_flags
-        } else {
-            &self.other_flags
-        };
-        let mut send_flags = u32::from(table[flags.0 as usize % 16]);
-        let may_inline = matches!(
-            operation,
-            Operation::Send
-                | Operation::SendInvalidate(_)
-                | Operation::Write(_)
-                | Operation::WriteImmediate(..)
-        );
-        if may_inline && length < self.inline_below {
-            send_flags |= ibv_send_flags::IBV_SEND_INLINE.0;
-        }
+        let (send_flags, Work { id, operation, segments, .. }) = (self.send_flags(&work), work);
 
         // Only the fields that the operation has are set: the structure is 128 bytes long.
         let mut request = MaybeUninit::<ibv_send_wr>::uninit();
@@ -237,8 +282,6 @@ impl Poster {
                 Operation::Send => IBV_WR_SEND,
                 Operation::SendInvalidate(key) => {
                     with(key);
-                    // Soft-iWARP's driver looks for the key here.
-                    at(Remote { address: 0, key });
                     IBV_WR_SEND_WITH_INV
                 }
                 Operation::Write(remote) => {

@@ -61,6 +61,7 @@ impl Drop for Service {
         self.stop.ring();
         self.thread = None;
         self.device.dialer.stop();
+        self.device.clock.stop();
         // Connections that waited for a last event. They hold the device.
         let _routes = mem::take(&mut *self.device.routes.lock());
     }
@@ -96,7 +97,7 @@ fn pass_connection_event(
 ) {
     if let Some(id) = event.request.take() {
         // Dropping a request rejects it.
-        let request = Request::new(id, event);
+        let request = Request::new(id, event, device.is_iwarp);
         if let (_, Some(Route::Listener(observer))) = route {
             observer.notify(request);
         }

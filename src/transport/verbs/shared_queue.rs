@@ -11,6 +11,7 @@ use rdma_sys::*;
 
 use super::{
     Raw,
+    assist::{Inbox, without_empty},
     completions::{Completions, Reservation},
     destroyed,
     memory::Zone,
@@ -26,6 +27,8 @@ use crate::{
 
 pub struct SharedQueue {
     pub(super) queue: Arc<Srq>,
+    /// If its lists may be longer than the device takes.
+    inbox: Option<Arc<Inbox>>,
     room: Mutex<Room>,
 }
 
@@ -48,7 +51,9 @@ impl SharedQueue {
         shape: QueueShape,
         observer: Observer<SharedQueueEvent>,
     ) -> Result<Self> {
-        let attr = ibv_srq_attr { max_wr: shape.depth, max_sge: shape.segments, srq_limit: 0 };
+        let limit = zone.device.segments.shared;
+        let attr =
+            ibv_srq_attr { max_wr: shape.depth, max_sge: shape.segments.min(limit), srq_limit: 0 };
         let mut wanted = ibv_srq_init_attr { srq_context: ptr::null_mut(), attr };
         // SAFETY: the zone is alive.
         let raw = Raw::new(unsafe { ibv_create_srq(zone.raw.get(), &mut wanted) })
@@ -56,7 +61,11 @@ impl SharedQueue {
         zone.device.route(raw.key(), Route::SharedQueue(observer));
         let room =
             Room { depth: shape.depth, granted: wanted.attr.max_wr, reservations: Vec::new() };
-        Ok(Self { queue: Arc::new(Srq { raw, zone: zone.clone() }), room: Mutex::new(room) })
+        Ok(Self {
+            queue: Arc::new(Srq { raw, zone: zone.clone() }),
+            inbox: (shape.segments > limit).then(|| Inbox::new(zone, limit, None)),
+            room: Mutex::new(room),
+        })
     }
 
     pub(super) fn reserve_in(&self, completions: &Completions) -> Result<Arc<Reservation>> {
@@ -67,8 +76,22 @@ impl SharedQueue {
             return Ok(reservation);
         }
         let reservation = Arc::new(completions.reserve(room.depth)?);
+        self.inbox.iter().for_each(|inbox| drop(inbox.report_to(completions)));
         room.reservations.push(Arc::downgrade(&reservation));
         Ok(reservation)
+    }
+
+    fn submit(&self, id: u64, segments: &[Segment]) -> Result<()> {
+        let mut request = receive_request(id, segments, self.queue.zone.device.is_soft_iwarp);
+        // SAFETY: the queue is alive, and the verb copies the request and its list.
+        let code = unsafe {
+            ibv_post_srq_recv(
+                self.queue.raw.get(),
+                &mut request,
+                mem::MaybeUninit::uninit().as_mut_ptr(),
+            )
+        };
+        checked(code)
     }
 
     fn modify(&self, mask: ibv_srq_attr_mask, mut attributes: ibv_srq_attr) -> Result<()> {
@@ -89,16 +112,11 @@ const UNCHANGED: ibv_srq_attr = ibv_srq_attr { max_wr: 0, max_sge: 0, srq_limit:
 
 impl transport::SharedQueue for SharedQueue {
     fn post(&self, id: u64, segments: &[Segment]) -> Result<()> {
-        let mut request = receive_request(id, segments, self.queue.zone.device.is_soft_iwarp);
-        // SAFETY: the queue is alive, and the verb copies the request and its list.
-        let code = unsafe {
-            ibv_post_srq_recv(
-                self.queue.raw.get(),
-                &mut request,
-                mem::MaybeUninit::uninit().as_mut_ptr(),
-            )
-        };
-        checked(code)
+        let list = without_empty(segments);
+        match self.inbox.as_ref().filter(|inbox| list.len() > inbox.limit) {
+            Some(inbox) => inbox.post(id, &list, |id, list| self.submit(id, list)),
+            None => self.submit(id, &list),
+        }
     }
 
     fn arm(&self, srq_limit: u32) -> Result<()> {

@@ -167,6 +167,7 @@ impl Requests {
             Operation::Bind(_) | Operation::Nothing => Kind::Nothing,
         };
         let inline = matches!(kind, Kind::Send { .. } | Kind::Write { .. })
+            && !work.flags.fenced()
             && work.length as usize <= self.inline.width();
         let request = Request::new(work.id, kind, work.length, work.flags, inline);
         if !inline {

@@ -1,0 +1,180 @@
+//! What programs written for InfiniBand expect and a device may lack: long lists, and on iWARP a
+//! send that waits for its receive. docs/iwarp.md describes both.
+//!
+//! A channel has an [`Assistant`] only if it may need one. Locks are taken in this order: a
+//! completion queue's [`Desk`], an [`Inbox`] or an `Outbox`, the zone's list of regions.
+
+mod credits;
+mod desk;
+mod inbox;
+mod ledger;
+mod outbox;
+mod pinned;
+mod queue;
+mod staging;
+
+use std::{borrow::Cow, net::SocketAddr, sync::Arc};
+
+use self::{credits::Credits, outbox::Outbox};
+pub use self::{
+    desk::{Desk, Editor, Tag},
+    inbox::Inbox,
+};
+use super::{
+    Verbs,
+    cm::Id,
+    completions::Tap,
+    device::SegmentLimits,
+    listener::Request,
+    memory::Window,
+    queue_pair::{Poster, QueuePair},
+};
+use crate::{
+    config::variables::warn_once,
+    error::Result,
+    transport::{
+        self, ChannelEvent, ChannelPlan, Flush, Observer, Segment, Shape, Work,
+        trailer::{Kind, Trailer},
+    },
+};
+
+/// Every operation takes this many segments, whatever the device does.
+pub const SEGMENTS: u32 = 16;
+
+/// The entries that a send queue needs for work of ours, if its lists have up to `segments`.
+pub fn hidden_slots(limits: SegmentLimits, segments: u32, credits: bool) -> u32 {
+    let spare = if segments > limits.reads { queue::SPARE_SLOTS } else { 0 };
+    // With credits, a disconnect needs one spare slot too.
+    if credits { spare.max(1) + credits::SLOTS } else { spare }
+}
+
+/// Drivers differ on empty segments: to some they are 2 GiB long, and some follow their keys.
+pub fn without_empty(segments: &[Segment]) -> Cow<'_, [Segment]> {
+    let is_empty = |segment: &Segment| segment.segment_length == 0;
+    match segments.iter().any(is_empty) {
+        true => segments.iter().copied().filter(|segment| !is_empty(segment)).collect(),
+        false => segments.into(),
+    }
+}
+
+pub struct Assistant {
+    outbox: Arc<Outbox>,
+    inbox: Arc<Inbox>,
+    /// If the inbox is of any use.
+    receives: Option<Tap>,
+    /// What our private data ends with, if `flow=credits` is offered or agreed to.
+    trailer: Option<Kind>,
+}
+
+impl Assistant {
+    /// `None` if the device can do all that this channel may be asked.
+    pub fn new(
+        verbs: &Verbs,
+        plan: &ChannelPlan<'_, Verbs>,
+        request: Option<&Request>,
+        queue_pair: &Arc<QueuePair>,
+        poster: Poster,
+    ) -> Result<Option<Self>> {
+        let (wanted, offer) = (verbs.attributes.features.credits, request.and_then(|it| it.offer));
+        let trailer = match request {
+            _ if !wanted => None,
+            None => Some(Kind::Offer),
+            Some(_) if offer.is_some() => Some(Kind::Agreement),
+            Some(request) => {
+                warn_of_plain(transport::Request::peer(request));
+                None
+            }
+        };
+        let (Shape { requests, receives, .. }, limits) = (plan.shape, verbs.device.segments);
+        let is_wide = requests.segments > limits.reads || receives.segments > limits.others;
+        let has_reads_to_order = verbs.device.is_soft_iwarp;
+        if trailer.is_none() && !is_wide && !has_reads_to_order {
+            return Ok(None);
+        }
+        let credits = trailer.map(|_| {
+            verbs.device.clock.start()?;
+            Credits::new(plan.zone, plan.shared.is_none(), offer)
+        });
+        let outbox = Outbox::new(plan, queue_pair, poster, credits.transpose()?);
+        let inbox = Inbox::new(plan.zone, limits.others, trailer.map(|_| outbox.clone()));
+        let is_used = trailer.is_some() || receives.segments > limits.others;
+        let receives = is_used.then(|| inbox.report_to(plan.receives));
+        Ok(Some(Self { outbox, inbox, receives, trailer }))
+    }
+
+    /// Whether every post must come here, and not only those with long lists.
+    pub fn counts(&self) -> bool {
+        self.trailer.is_some()
+    }
+
+    /// The consumer's private data, as it goes on the wire.
+    pub fn wrap<'a>(&self, private_data: &'a [u8]) -> Cow<'a, [u8]> {
+        let ours = self.trailer.zip(self.outbox.with_credits(Credits::trailer));
+        ours.map_or(private_data.into(), |(kind, ours)| ours.append(kind, private_data).into())
+    }
+
+    /// An observer that settles the agreement before `observer` hears of the connection.
+    pub fn intercept(
+        &self,
+        observer: Observer<ChannelEvent>,
+        id: &Arc<Id>,
+    ) -> Observer<ChannelEvent> {
+        let (Some(kind), outbox) = (self.trailer, Arc::downgrade(&self.outbox)) else {
+            return observer;
+        };
+        let id = Arc::downgrade(id);
+        Observer::new(move |mut event| {
+            if let (ChannelEvent::Established(wire), Some(outbox)) = (&mut event, outbox.upgrade())
+            {
+                let (private_data, agreement) = Trailer::split(Kind::Agreement, wire);
+                wire.truncate(private_data.len());
+                let establish = |credits: &mut Credits| {
+                    agreement.filter(|_| kind == Kind::Offer).inspect(|&it| credits.agree(it));
+                    credits.establish()
+                };
+                if outbox.with_credits(establish) == Some(false) {
+                    outbox.drop_credits();
+                    id.upgrade().and_then(|id| id.peer()).into_iter().for_each(warn_of_plain);
+                }
+            }
+            observer.notify(event);
+        })
+    }
+
+    /// Says whether the next request must come here too, whatever its list.
+    pub fn post(&self, work: Work<'_, Window>) -> Result<bool> {
+        self.outbox.post(work)
+    }
+
+    /// Says whether the next receive must come here too, whatever its list.
+    pub fn post_receive(
+        &self,
+        id: u64,
+        segments: &[Segment],
+        submit: impl FnOnce(u64, &[Segment]) -> Result<()>,
+    ) -> Result<bool> {
+        self.inbox.post(id, segments, submit)?;
+        Ok(self.outbox.note_posted_receive())
+    }
+
+    /// `halt` ends the connection.
+    pub fn stop(&self, halt: impl FnOnce() -> Flush) -> Flush {
+        self.outbox.stop(halt)
+    }
+}
+
+impl Drop for Assistant {
+    fn drop(&mut self) {
+        // Messages that have arrived reach their buffers now, for they may not later.
+        self.receives.iter().for_each(|receives| receives.drain([]));
+        self.inbox.close();
+        self.outbox.close();
+    }
+}
+
+fn warn_of_plain(peer: SocketAddr) {
+    warn_once(format!(
+        "{} does not agree to flow=credits, so connections with it run without",
+        peer.ip()
+    ));
+}
