@@ -9,7 +9,7 @@ use std::{
     os::fd::BorrowedFd,
     ptr,
     sync::{
-        Arc, OnceLock, Weak,
+        Arc, OnceLock,
         atomic::{
             AtomicBool, AtomicU32, AtomicUsize,
             Ordering::{Acquire, Relaxed, Release},
@@ -153,10 +153,14 @@ impl Completions {
 
     /// Comes while a channel is made. The caller's own lock then orders it before any poll that
     /// could meet the editor's work.
-    pub fn enrol(&self, tag: Tag, editor: Weak<dyn Editor>) -> Tap {
-        self.group.desk.lock().enrol(tag, editor);
+    pub fn enrol(&self, tag: Tag, editor: Arc<dyn Editor>) {
+        self.group.desk.lock().enrol(tag, Arc::downgrade(&editor));
         self.group.has_editors.store(true, Release);
         self.is_intricate.store(true, Release);
+    }
+
+    /// To be used only once an editor is enrolled.
+    pub fn tap(&self) -> Tap {
         Tap(self.group.clone())
     }
 

@@ -76,7 +76,7 @@ impl SharedQueue {
             return Ok(reservation);
         }
         let reservation = Arc::new(completions.reserve(room.depth)?);
-        self.inbox.iter().for_each(|inbox| drop(inbox.report_to(completions)));
+        self.inbox.iter().for_each(|inbox| inbox.report_to(completions));
         room.reservations.push(Arc::downgrade(&reservation));
         Ok(reservation)
     }

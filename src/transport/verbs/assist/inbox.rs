@@ -15,10 +15,7 @@ use crate::{
     error::Result,
     transport::{
         Segment,
-        verbs::{
-            completions::{Completions, Tap},
-            memory::Zone,
-        },
+        verbs::{completions::Completions, memory::Zone},
     },
 };
 
@@ -45,8 +42,8 @@ impl Inbox {
         Arc::new(Self { tag: Tag::unique(), limit, counter, state: Mutex::new(state) })
     }
 
-    pub fn report_to(self: &Arc<Self>, completions: &Completions) -> Tap {
-        completions.enrol(self.tag, Arc::downgrade(self) as _)
+    pub fn report_to(self: &Arc<Self>, completions: &Completions) {
+        completions.enrol(self.tag, self.clone());
     }
 
     /// No segment is empty. `submit` hands a list within the device's limit to the device.

@@ -1,5 +1,5 @@
-//! What programs written for InfiniBand expect and a device may lack: long lists, and on iWARP a
-//! send that waits for its receive. docs/iwarp.md describes both.
+//! What programs written for InfiniBand expect and a device may lack: long lists, completions in
+//! order, and on iWARP a send that waits for its receive. docs/iwarp.md describes them.
 //!
 //! A channel has an [`Assistant`] only if it may need one. Locks are taken in this order: a
 //! completion queue's [`Desk`], an [`Inbox`] or an `Outbox`, the zone's list of regions.
@@ -98,7 +98,10 @@ impl Assistant {
         let outbox = Outbox::new(plan, queue_pair, poster, credits.transpose()?);
         let inbox = Inbox::new(plan.zone, limits.others, trailer.map(|_| outbox.clone()));
         let is_used = trailer.is_some() || receives.segments > limits.others;
-        let receives = is_used.then(|| inbox.report_to(plan.receives));
+        let receives = is_used.then(|| {
+            inbox.report_to(plan.receives);
+            plan.receives.tap()
+        });
         Ok(Some(Self { outbox, inbox, receives, trailer }))
     }
 

@@ -94,13 +94,15 @@ impl Outbox {
             pause: FIRST_PAUSE,
             tell_at: None,
         };
-        Arc::new_cyclic(|this| Self {
+        let outbox = Arc::new_cyclic(|this| Self {
             this: this.clone(),
             device: queue_pair.device().clone(),
-            completions: plan.requests.enrol(tag, this.clone() as Weak<Self>),
+            completions: plan.requests.tap(),
             observer: plan.observer.clone(),
             state: Mutex::new(Some(state)),
-        })
+        });
+        plan.requests.enrol(tag, outbox.clone());
+        outbox
     }
 
     /// Says whether the next post must come here too, whatever its list.
