@@ -28,13 +28,10 @@ fn assert_inline_limit(limit: usize) {
     if limit > 0 {
         let (near, far, bytes) = (client.ia.buffer(MIB), server.ia.buffer(MIB), pattern(1, limit));
         server.ep.recv(server.buffer.at(0..limit), 1).ok();
-        // The fence holds both posts behind a long read while their source is overwritten.
-        client.ep.read(near.at(0..MIB), far.remote(0..MIB), 2).ok();
+        // Both posts queue behind a long write while their source is overwritten.
+        client.ep.write(near.at(0..MIB), far.remote(0..MIB), 2).ok();
         for dto in [Dto::Write(server.buffer.remote(4096..4096 + limit)), Dto::Send] {
-            client
-                .ep
-                .post(dto, unregistered.put(0, &bytes), 3, DAT_COMPLETION_BARRIER_FENCE_FLAG)
-                .ok();
+            client.ep.post(dto, unregistered.put(0, &bytes), 3, 0).ok();
             unregistered.put(0, &vec![0; limit]);
         }
         for (id, length) in [(2, MIB), (3, limit), (3, limit)] {
