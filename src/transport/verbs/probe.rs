@@ -132,6 +132,18 @@ fn device_names() -> Vec<String> {
     }
 }
 
+/// librdmacm keeps a device open for as long as the process lives, and the kernel's removal of it
+/// waits for that. Once it has listed the devices again, it closes this one with its last identifier.
+pub fn release_if_removed(context: Raw<ibv_context>) {
+    // SAFETY: an open device has a path, and the list is freed at once.
+    unsafe {
+        let path = text((*(*context.get()).device).dev_path.as_ptr());
+        if let Ok(false) = std::fs::exists(path) {
+            rdma_free_devices(rdma_get_devices(std::ptr::null_mut()));
+        }
+    }
+}
+
 pub fn name_of(context: Raw<ibv_context>) -> String {
     // SAFETY: an open device has a name.
     unsafe { text(ibv_get_device_name((*context.get()).device)) }

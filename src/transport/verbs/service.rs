@@ -11,7 +11,9 @@ use std::{
 use parking_lot::Mutex;
 use rdma_sys::{rdma_cm_event_type::*, *};
 
-use super::{Raw, cm, connection::Connection, device::Device, listener::Request};
+use super::{
+    Raw, cm, connection::Connection, device::Device, listener::Request, probe::release_if_removed,
+};
 use crate::{
     error::Result,
     sys::{Bell, Worker, sleep_on},
@@ -62,6 +64,7 @@ impl Drop for Service {
         self.thread = None;
         self.device.dialer.stop();
         self.device.clock.stop();
+        release_if_removed(self.device.context);
         // Connections that waited for a last event. They hold the device.
         let _routes = mem::take(&mut *self.device.routes.lock());
     }
