@@ -42,10 +42,17 @@ struct Rig {
     evd: Arc<Evd<Tcp>>,
     stream: Stream<Tcp>,
     ring: Arc<Ring<Tcp>>,
+    other_starts: bool,
 }
 
 impl Rig {
+    /// Loom remembers one access to each atomic, so it can miss a race with a thread that loads
+    /// before it stores. Letting each thread start in turn makes up for that.
     fn check(depth: u32, model: fn(&Arc<Self>)) {
+        [false, true].into_iter().for_each(|other_starts| Self::run(depth, other_starts, model));
+    }
+
+    fn run(depth: u32, other_starts: bool, model: fn(&Arc<Self>)) {
         check(PREEMPTIONS, move || {
             let parameters = "127.0.0.1 transport=tcp".parse().unwrap();
             let ia = Ia::open(&ENTRY, &parameters, AsyncEvd::Elsewhere).unwrap();
@@ -54,7 +61,7 @@ impl Rig {
             let ep = Ep::create_tentative(&ia).unwrap();
             let stream = Stream::new(evd.clone(), 0).unwrap();
             let ring = stream.open_ring(depth, &ep).unwrap();
-            let rig = Arc::new(Self { ia, pz, evd, stream, ring });
+            let rig = Arc::new(Self { ia, pz, evd, stream, ring, other_starts });
             model(&rig);
             // One model has closed it already.
             let _ = rig.ia.close(false);
@@ -69,6 +76,9 @@ impl Rig {
     ) -> (A, B) {
         let rig = self.clone();
         let other = spawn(move || theirs(&rig));
+        if self.other_starts {
+            loom::thread::yield_now();
+        }
         (ours(self), other.join().unwrap())
     }
 
