@@ -61,11 +61,11 @@ fn protect(memory: Buffer, rights: i32) {
     assert_eq!(unsafe { libc::mprotect(memory.address as _, memory.length, rights) }, 0);
 }
 
-fn assert_left_alone(free: impl Fn(&End)) {
+fn assert_left_alone(free: impl Fn(&End, &End)) {
     for way in WAYS {
-        let [_source, sink] = in_mid_transfer(way);
+        let [source, sink] = in_mid_transfer(way);
         let poison = vec![POISON; length()];
-        free(&sink);
+        free(&source, &sink);
         sink.memory.put(0, &poison);
         thread::sleep(3 * A_WHILE);
         assert!(sink.memory.get(0..length()) == poison, "{way:?} went on");
@@ -81,11 +81,20 @@ fn free_lmr(end: &End) {
 }
 
 fn a_freed_endpoint_is_written_to_no_more() {
-    assert_left_alone(free_endpoint);
+    assert_left_alone(|_, sink| free_endpoint(sink));
 }
 
 fn a_freed_lmr_is_written_to_no_more() {
-    assert_left_alone(free_lmr);
+    assert_left_alone(|source, sink| {
+        free_lmr(sink);
+        // Soft-iWARP checks a key once for each message, and so finishes the one that it has begun.
+        // A read's answer, or its flush, comes behind that.
+        if fabric() == Fabric::Iwarp {
+            let (ours, theirs) = (sink.side.buffer.at(0..8), source.side.buffer.remote(0..8));
+            sink.side.ep.read(ours, theirs, POSTS).ok();
+            while sink.side.requests.next().cookie() != POSTS {}
+        }
+    });
 }
 
 fn a_freed_endpoint_or_lmr_is_read_from_no_more() {

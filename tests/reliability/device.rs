@@ -1,6 +1,6 @@
 //! What only a device can lack: locked memory, objects, and existence. These run in the guest.
 
-use std::{fs, path::Path, process::Command, thread};
+use std::{env, fs, path::Path, process::Command, thread, time::Instant};
 
 use support::*;
 
@@ -13,7 +13,8 @@ use crate::{
 tests![
     without_locked_memory_registration_is_refused_and_then_works,
     without_device_objects_each_call_is_refused_and_then_works,
-    a_removed_device_ends_every_connection_and_goes_after_the_close,
+    a_silent_removal_spares_the_transfers_and_ends_with_the_close,
+    an_announced_removal_ends_every_connection_and_the_adapter,
 ];
 
 /// A command of iproute2, or another that changes the guest.
@@ -79,7 +80,6 @@ impl DeviceObjects {
 
 impl Scarce for DeviceObjects {
     fn take_all(&mut self) {
-        self.give(0);
         Self::allow(Self::in_use());
     }
 
@@ -105,34 +105,62 @@ fn without_device_objects_each_call_is_refused_and_then_works() {
     assert_eq!(DeviceObjects::in_use(), 0);
 }
 
-fn a_removed_device_ends_every_connection_and_goes_after_the_close() {
-    let (name, driver) = fabric().pick(("", ""), ("doomed0", "rxe"), ("doomed1", "siw"));
+/// Whether the kernel tells rdma_cm of a removal before it waits for the device's users. That
+/// depends on the order in which their modules were loaded, which tests/lab/fault-suite changes.
+pub fn removal_is_announced() -> bool {
+    env::var_os("DAPL_TEST_CM_RELOADED").is_some()
+}
+
+/// Runs `meanwhile` on two connections of a device that `rdma link delete` is waiting for.
+fn during_removal(meanwhile: impl FnOnce(&mut [[Flow; 2]; 2], &[Ia; 2])) {
+    let number = fabric().pick(0, 100, 102) + u8::from(removal_is_announced());
+    let (name, driver) = (format!("doomed{number}"), fabric().pick("", "rxe", "siw"));
     let entry = format!("{name} 0");
     runner::add_entries(std::slice::from_ref(&entry));
     run(&format!("ip link add {name} up type dummy"));
-    run(&format!("ip address add 203.0.113.{}/32 dev {name}", fabric().pick(0, 101, 102)));
-    run(&format!("rdma link add {driver}9 type {driver} netdev {name}"));
+    run(&format!("ip address add 203.0.113.{number}/32 dev {name}"));
+    run(&format!("rdma link add {driver}{number} type {driver} netdev {name}"));
     eventually(|| Ia::open_entry(&entry).is_ok());
 
-    let [near, far] = [(); 2].map(|()| Ia::open_entry(&entry).unwrap());
-    let listener = far.listen();
-    let mut idle = Flow::pair(&near, &far, &listener, SMALL);
-    let mut busy = Flow::pair(&near, &far, &listener, LARGE);
-    exchange(&mut busy, 5);
-    let mut removal = command(&format!("rdma link delete {driver}9")).spawn().unwrap();
-    thread::scope(|scope| {
-        for flow in busy.iter_mut().chain(&mut idle) {
-            scope.spawn(|| assert_ended(flow.run_out(PATIENCE)));
-        }
-    });
-    for ia in [near, far] {
-        ia.async_evd.expect(DAT_ASYNC_ERROR_IA_CATASTROPHIC);
-        ia.close(DAT_CLOSE_ABRUPT_FLAG).ok();
-    }
+    let ias = [(); 2].map(|()| Ia::open_entry(&entry).unwrap());
+    let listener = ias[1].listen();
+    let mut flows = [SMALL, LARGE].map(|size| Flow::pair(&ias[0], &ias[1], &listener, size));
+    flows.iter_mut().for_each(|pair| exchange(pair, 5));
+    let mut removal = command(&format!("rdma link delete {driver}{number}")).spawn().unwrap();
+    meanwhile(&mut flows, &ias);
+
+    assert!(removal.try_wait().unwrap().is_none(), "the device went while it was open");
+    ias.iter().for_each(|ia| ia.close(DAT_CLOSE_ABRUPT_FLAG).ok());
     eventually(|| removal.try_wait().unwrap().is_some());
     assert!(removal.wait().unwrap().success());
-
     Ia::open_entry(&entry).unwrap_err().is(DAT_INVALID_ADDRESS);
     let (client, server) = pair();
     client.tell(&server, b"the other device still works");
+}
+
+fn a_silent_removal_spares_the_transfers_and_ends_with_the_close() {
+    during_removal(|flows, _| {
+        let devices = || fs::read_dir("/sys/class/infiniband_verbs").unwrap().count();
+        // The two devices of the guest, and the file `abi_version`.
+        while devices() > 3 {
+            exchange(&mut flows[0], 1);
+        }
+        flows.iter_mut().for_each(|pair| exchange(pair, 20));
+    });
+}
+
+fn an_announced_removal_ends_every_connection_and_the_adapter() {
+    during_removal(|flows, ias| {
+        let start = Instant::now();
+        thread::scope(|scope| {
+            for flow in flows.as_flattened_mut() {
+                scope.spawn(|| {
+                    flow.run_until(|it| it.end.is_some() || start.elapsed() > PATIENCE);
+                    assert_ended(flow.end.expect("the connection goes on"));
+                    flow.run_out(PATIENCE);
+                });
+            }
+        });
+        ias.iter().for_each(|ia| _ = ia.async_evd.expect(DAT_ASYNC_ERROR_IA_CATASTROPHIC));
+    });
 }

@@ -14,7 +14,7 @@ tests![
     a_peer_killed_before_it_answers_ends_the_connect,
     a_stopped_peer_loses_nothing_when_it_goes_on,
     disconnect_and_close_do_not_wait_for_a_stopped_peer,
-    a_connect_to_a_stopped_peer_times_out_and_close_does_not_wait,
+    a_connect_to_a_stopped_peer_times_out_and_close_returns,
 ];
 
 /// Asserts that `call` does not wait for something that will never happen.
@@ -88,7 +88,7 @@ fn disconnect_and_close_do_not_wait_for_a_stopped_peer() {
     nursery.dismiss(peer);
 }
 
-fn a_connect_to_a_stopped_peer_times_out_and_close_does_not_wait() {
+fn a_connect_to_a_stopped_peer_times_out_and_close_returns() {
     let mut nursery = Nursery::new();
     let peer = nursery.peer();
     let ia = Ia::open();
@@ -96,10 +96,11 @@ fn a_connect_to_a_stopped_peer_times_out_and_close_does_not_wait() {
     peer.stop();
     flow.connect(peer.place, micros(Duration::from_millis(300))).ok();
     assert_eq!(flow.run_out(PATIENCE), DAT_CONNECTION_EVENT_TIMED_OUT);
-    promptly(|| {
-        flow.free();
-        drop(ia);
-    });
+    promptly(|| flow.free());
+    // An iWARP driver does not let go of an unanswered connect. Soft-iWARP gives it 10 seconds.
+    let start = Instant::now();
+    drop(ia);
+    assert!(start.elapsed() < fabric().pick(PATIENCE / 2, PATIENCE / 2, PATIENCE));
     peer.resume();
     Flow::to(&Ia::open(), peer.place, SMALL).run(11);
     nursery.dismiss(peer);

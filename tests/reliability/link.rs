@@ -37,21 +37,32 @@ fn interface() -> &'static str {
     fabric().pick("iwarp0", "roce0", "iwarp0")
 }
 
+const HELLO: &[u8] = b"anybody there?";
 const GOODBYE: &[u8] = b"goodbye!";
 
 /// Plays this node's part. Each test has a port of its own, so the nodes need no other signal.
 fn between_nodes(test: u16, client: impl FnOnce(&Ia, SocketAddr)) {
     let entry = fabric().at(&format!("{} 0", interface()));
     runner::add_entries(std::slice::from_ref(&entry));
-    let ia = Ia::open_entry(&entry).unwrap();
+    let open = || Ia::open_entry(&entry).unwrap();
     let host = fabric().pick([198, 51, 100, 2], [192, 0, 2, 2], [198, 51, 100, 2]);
     let server = SocketAddr::from((host, fabric().pick(7000, 7100, 7200) + test));
     if node() == Some(2) {
-        return serve(&ia, server.port());
+        return serve(&open(), server.port());
     }
-    knock(&ia, server, b"is anybody there?");
-    client(&ia, server);
-    knock(&ia, server, GOODBYE);
+    let (_, status) = runner::wait_for(runner::fork(|| {
+        let ia = open();
+        knock(&ia, server, HELLO);
+        client(&ia, server);
+    }));
+    if !status.success() {
+        // So that the next test does not fail for this one's sake.
+        run(&format!("ip link set {} up", interface()));
+        run(&format!("tc qdisc replace dev {} root pfifo", interface()));
+        eventually(|| Ia::open_entry(&entry).is_ok());
+    }
+    knock(&open(), server, GOODBYE);
+    assert!(status.success());
 }
 
 /// Connects until the server's own reject shows that it has heard.
@@ -72,7 +83,7 @@ fn serve(ia: &Ia, port: u16) {
         while !done.load(Relaxed) {
             let request = Cr(requests.wait(5 * PATIENCE, 1).0.unwrap().arrival().cr_handle);
             let words = request.private_data();
-            if words.starts_with(GOODBYE) || words.starts_with(b"is anybody") {
+            if words.starts_with(GOODBYE) || words.starts_with(HELLO) {
                 request.reject(&[]).ok();
                 done.store(words.starts_with(GOODBYE), Relaxed);
                 continue;
@@ -91,7 +102,7 @@ fn serve(ia: &Ia, port: u16) {
 
 /// Runs `work` under these netem settings, and gives the number of packets that were dropped.
 fn spoiled(settings: &str, work: impl FnOnce()) -> u64 {
-    run(&format!("tc qdisc add dev {} root netem {settings}", interface()));
+    run(&format!("tc qdisc replace dev {} root netem {settings}", interface()));
     work();
     let dropped = dropped();
     run(&format!("tc qdisc delete dev {} root", interface()));
@@ -113,11 +124,13 @@ fn end_well(mut flow: Flow) {
 fn loss_delay_and_reordering_lose_nothing() {
     between_nodes(0, |ia, server| {
         let mut flow = Flow::to(ia, server, LARGE / 4);
-        let lost = spoiled("loss 2% delay 3ms 1ms", || {
+        // Jitter reorders packets. To RoCE each of those is a loss, and it would hardly move.
+        let jitter = fabric().pick(" 1ms", "", " 1ms");
+        let lost = spoiled(&format!("loss 2% delay 3ms{jitter}"), || {
             let start = Instant::now();
             while dropped() < 10 {
                 assert!(start.elapsed() < 3 * PATIENCE, "no packets are dropped");
-                flow.run(50);
+                flow.run(25);
             }
         });
         record(&format!("{} messages while {lost} packets were dropped", flow.received));
@@ -155,7 +168,7 @@ fn a_link_that_goes_down_ends_the_connection_and_works_afterwards() {
         [patient, hasty].into_iter().for_each(Flow::free);
 
         run(&format!("ip link set {} up", interface()));
-        knock(ia, server, b"is anybody there again?");
+        knock(ia, server, HELLO);
         let mut flow = Flow::to(ia, server, SMALL);
         flow.run(30);
         end_well(flow);

@@ -27,6 +27,7 @@ mod soak;
 
 use std::process::ExitCode;
 
+use device::removal_is_announced;
 use support::{Fabric::Tcp, *};
 
 fn main() -> ExitCode {
@@ -59,6 +60,10 @@ fn reason_to_exclude(test: &str) -> Option<&'static str> {
         Some("it needs two guests")
     } else if test.starts_with("device::") && fabric() == Tcp {
         Some("there is no device, and no memory is locked")
+    } else if test.starts_with("device::") && !in_guest() {
+        Some("it changes the system, so it runs only in the guest")
+    } else if test.contains("_removal_") && test.contains("announced") != removal_is_announced() {
+        Some("it needs the kernel's modules in the other order")
     } else {
         None
     }

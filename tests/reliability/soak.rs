@@ -44,10 +44,10 @@ fn cycles_of_connect_transfer_and_end_leak_nothing() {
         messages += flow.received;
         flow.free();
     }
-    nursery.dismiss(peer);
     let baseline = baseline.unwrap();
     let (before, after) = (baseline.0, baseline.assert_flat_with(&ia));
     let time = start.elapsed();
+    nursery.dismiss(peer);
     record(&format!("{cycles} cycles, {messages} rounds, {time:.0?}; {before:?} became {after:?}"));
 }
 
@@ -68,7 +68,7 @@ fn a_long_stream_arrives_exactly_once() {
     stream(100);
     let baseline = Baseline(Baseline::now(&ia));
     stream(messages / 2);
-    nursery.dismiss(peer);
     let (before, after) = (baseline.0, baseline.assert_flat_with(&ia));
+    nursery.dismiss(peer);
     record(&format!("{messages} messages, {:.0?}; {before:?} became {after:?}", start.elapsed()));
 }

@@ -166,12 +166,13 @@ impl World {
         let has_room = |peer: &End| peer.receives.len() > peer.incoming.len();
         let may_send = peer.is_some_and(|peer| has_room(self.end(peer)));
         let (dto, local, work) = match self.random.below(4) {
-            0 => {
+            // Soft-iWARP's kernel may answer an empty read with the bytes of an earlier request.
+            0 if length > 0 || fabric() != Fabric::Iwarp => {
                 let sink = slot(index, 1, posts[1]);
                 let work = Work::Read(sink, content.clone());
                 (Dto::Read(theirs.remote(content.clone())), sink..sink + length, work)
             }
-            1.. if may_send && !self.random.one_in(4) => {
+            _ if may_send && !self.random.one_in(4) => {
                 (Dto::Send, content.clone(), Work::Plain(length))
             }
             _ => {
