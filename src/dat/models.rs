@@ -155,7 +155,8 @@ fn a_ring_counts_only_operations_that_can_be_read() {
                 assert_eq!(rig.ring.get(number).cookie, 1 + u64::from(number));
             }
         };
-        rig.race(flusher, |rig| [1, 2].map(|cookie| rig.post(cookie, drop).unwrap()));
+        // Only on the other thread does loom let the flusher see stale slots.
+        rig.race(|rig| [1, 2].map(|cookie| rig.post(cookie, drop).unwrap()), flusher);
     });
 }
 
