@@ -17,6 +17,7 @@ tests![
     a_flood_of_sends_is_bounded_and_loses_nothing,
     completed_work_outlives_the_adapter,
     a_reset_raises_no_signal,
+    the_end_of_a_burst_goes_out_with_no_further_call,
     two_ends_that_stream_without_polling_both_finish,
 ];
 
@@ -124,6 +125,20 @@ fn a_reset_raises_no_signal() {
     side.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
     (0..20).for_each(|cookie| assert_eq!(side.requests.next().cookie(), cookie));
     victim.is_unharmed();
+}
+
+/// Polling first makes the provider thread step aside.
+fn the_end_of_a_burst_goes_out_with_no_further_call() {
+    let victim = Victim::new();
+    for polls in [0, 10_000] {
+        let (peer, side) = victim.admit(false);
+        side.ep.send([], 0).ok();
+        side.requests.completes(0, 0);
+        assert_eq!(peer.hear(), send(1, &[]));
+        (0..polls).for_each(|_| side.receives.is_drained());
+        (2..60).for_each(|index| side.ep.send(side.buffer.put(0, &[index]), 0).ok());
+        (2..60).for_each(|index| assert_eq!(peer.hear(), send(index.into(), &[index])));
+    }
 }
 
 fn two_ends_that_stream_without_polling_both_finish() {

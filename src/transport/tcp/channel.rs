@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::{
     Tcp,
+    burst::Burst,
     connection::{Connection, Phase, State},
     dial::Dial,
     listener::Request,
@@ -62,7 +63,7 @@ impl Channel {
             observer: plan.observer,
             wishes: Wishes { crc: adapter.crc, reads_in, reads_out },
             local_port: request.map_or(0, |request| request.offer.local_port()).into(),
-            state: Mutex::new(State { phase, stream }),
+            state: Mutex::new(State { phase, stream, burst: Burst::default() }),
         });
         engine.insert(token, connection.clone())?;
         Ok(Self(connection))
@@ -119,7 +120,7 @@ impl transport::Channel for Channel {
         if matches!(state.phase, Phase::Stopped) {
             self.0.stop(state);
         }
-        self.0.drive(state, |_, _| Ok(0));
+        self.0.submit(state, work.length);
         Ok(())
     }
 

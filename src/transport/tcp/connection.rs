@@ -17,6 +17,7 @@ use parking_lot::{Mutex, RwLockReadGuard};
 use rustix::{event::epoll::EventFlags, io::Errno};
 
 use super::{
+    burst::{Burst, SMALL},
     completions::{Entry, Promise},
     dial::{Dial, Next},
     engine::{Engine, Source},
@@ -48,6 +49,7 @@ pub struct Connection {
 pub struct State {
     pub phase: Phase,
     pub stream: Stream,
+    pub burst: Burst,
 }
 
 pub enum Phase {
@@ -94,7 +96,7 @@ impl Connection {
         state: &mut State,
         work: impl FnOnce(&mut Stream, &Surroundings<'_>) -> Step<usize>,
     ) -> usize {
-        let State { phase: Phase::Open(link), stream } = state else { return 0 };
+        let State { phase: Phase::Open(link), stream, .. } = state else { return 0 };
         let host = self.surroundings(Some(&link.socket));
         let moved = work(stream, &host).and_then(|moved| {
             let can_send = stream.has_output() && !stream.wants_room();
@@ -137,6 +139,22 @@ impl Connection {
     fn schedule(&self, timers: Timers) {
         let due = [timers.first_frame, timers.delivery, timers.last_call];
         self.engine.schedule(self.token, due.into_iter().flatten().min());
+    }
+
+    /// A request of `length` bytes has been posted.
+    #[inline]
+    pub fn submit(&self, state: &mut State, length: u32) {
+        if state.stream.wants_room() {
+            return state.burst.join();
+        }
+        let postponed = length <= SMALL && state.burst.postpones(Instant::now());
+        if postponed {
+            state.stream.postpone();
+        }
+        self.drive(state, |_, _| Ok(0));
+        if !postponed {
+            state.burst.written(Instant::now());
+        }
     }
 
     /// A receive has been posted, here or to the shared queue.

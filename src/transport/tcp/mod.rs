@@ -4,6 +4,7 @@
 //! - [`dial`] and [`listener`] open connections, [`connection`] runs them, [`linger`] closes them.
 //! - [`engine`] holds the epoll sets and the provider thread, and [`duty`] says who serves them.
 
+mod burst;
 mod channel;
 mod completions;
 mod connection;

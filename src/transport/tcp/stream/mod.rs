@@ -186,6 +186,11 @@ impl Stream {
         }
     }
 
+    /// Acts as if the socket were full, until the next `transmit`.
+    pub fn postpone(&mut self) {
+        self.output.postpone();
+    }
+
     /// Lets a responder speak although the initiator has not.
     pub fn release_output(&mut self) {
         self.output.held = false;

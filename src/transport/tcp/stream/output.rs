@@ -48,6 +48,12 @@ impl Output {
         self.state == State::WantsRoom
     }
 
+    pub fn postpone(&mut self) {
+        if self.state == State::Flowing && !self.held {
+            self.state = State::WantsRoom;
+        }
+    }
+
     pub fn take_staged(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.staged).bytes().into()
     }
