@@ -22,6 +22,8 @@ impl Error {
     pub const PEER_GONE: Self = Self::address(DAT_INVALID_ADDRESS_UNREACHABLE);
     pub const PORT_TAKEN: Self = Self::plain(DAT_CONN_QUAL_IN_USE);
     pub const TIMED_OUT: Self = Self::plain(DAT_TIMEOUT_EXPIRED);
+    /// The memory given to `dat_lmr_create` is not mapped with the rights asked for.
+    pub const UNMAPPED: Self = Self::argument(3);
     /// Without the error class bit: consumers compare the result of a poll with the bare constant.
     pub const BARE_QUEUE_EMPTY: Self = Self(NonZeroU32::new(DAT_QUEUE_EMPTY).unwrap());
 

@@ -2,6 +2,7 @@
 
 use std::{
     ffi::CString,
+    io,
     net::{IpAddr, SocketAddr, SocketAddrV6, ToSocketAddrs},
 };
 
@@ -95,4 +96,11 @@ fn is_host_name(name: &str) -> bool {
     let own = sys::host_name();
     let short = |name: &str| name.split('.').next().map(str::to_ascii_lowercase);
     name == "localhost" || short(name) == short(&own)
+}
+
+/// Whether a failed bind or listen means that the port is in use. One that needs privileges counts
+/// as such, so that a consumer that searches goes on.
+pub fn is_port_taken(cause: &io::Error) -> bool {
+    let code = cause.raw_os_error();
+    matches!(code, Some(libc::EADDRINUSE | libc::EADDRNOTAVAIL | libc::EBUSY | libc::EACCES))
 }

@@ -51,6 +51,7 @@ fn a_close_is_seen_behind_sends_that_nobody_takes() {
     assert_idle(process::id());
     first.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
     second.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
+    assert_eq!(times_logged(&["127.0.0.1", "discarding"]), 2);
 }
 
 fn held_sends_outlive_the_peers_close() {
@@ -105,6 +106,7 @@ fn completed_work_outlives_the_adapter() {
     let start = Instant::now();
     victim.ia.close(DAT_CLOSE_ABRUPT_FLAG).ok();
     assert!(start.elapsed() < PATIENCE / 2);
+    logged_once(&["has not taken all"]);
     for index in 0..completed {
         assert!(peer.hear() == send(index + 1, &pattern(index as u8, CHUNK)));
     }

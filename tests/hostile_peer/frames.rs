@@ -224,8 +224,8 @@ fn a_send_cannot_invalidate_a_region() {
     let victim = Victim::new();
     for key in [victim.open.rkey, victim.foreign.rkey, victim.freed.rkey] {
         let (peer, side) = victim.admit(false);
-        side.ep.recv([], 1).ok();
-        peer.say(&untagged(SEND_INVALIDATE, [key, 0, 1, 0], &[]));
+        side.ep.recv(victim.local.at(0..8), 1).ok();
+        peer.say(&untagged(SEND_INVALIDATE, [key, 0, 1, 0], &[0; 8]));
         side.receives.ends(1, DAT_DTO_ERR_LOCAL_PROTECTION);
         is_broken(&victim, &peer, &side, 0x0109);
     }

@@ -215,6 +215,7 @@ fn impossible_replies_are_refused() {
         (greeting(REPLY, MARKERS, 1, &[]), Some(0x2004)),
         (greeting(REPLY, ENHANCED, 2, &counts(4, 129)), Some(0x2006)),
         (greeting(REPLY, ENHANCED, 2, &counts(PEER_TO_PEER | BY_SEND, 0)), Some(0x2007)),
+        (greeting(REPLY, 0, 1, &[0; 256]), None),
         (b"220 ready\r\n".to_vec(), None),
     ] {
         let (listener, side) = victim.call();

@@ -21,6 +21,12 @@ fn a_dead_peer_is_noticed_and_a_slow_one_is_kept() {
     let large = victim.ia.buffer(32 * MIB);
     not_reading.1.ep.send(large.at(0..32 * MIB), 1).ok();
     flood(&not_read.0);
+    let closing = Victim::new();
+    let (stopped, side) = closing.admit(false);
+    let written = closing.ia.buffer(MIB);
+    side.ep.send(written.at(0..MIB / 2), 1).ok();
+    side.requests.completes(1, MIB / 2);
+    closing.ia.close(DAT_CLOSE_ABRUPT_FLAG).ok();
 
     let start = Instant::now();
     go_deaf(&idle.0);
@@ -37,6 +43,8 @@ fn a_dead_peer_is_noticed_and_a_slow_one_is_kept() {
     not_reading.1.connection.wait(Duration::from_secs(6), 1).0.unwrap_err().is(DAT_TIMEOUT_EXPIRED);
     not_read.1.connection.is_drained();
     while not_reading.0.hear()[0] & 0x40 == 0 {}
+    // The kernel still delivers for the adapter that was closed at the start.
+    while stopped.hear()[0] & 0x40 == 0 {}
     not_reading.1.requests.completes(1, 32 * MIB);
     victim.is_unharmed();
 }

@@ -37,12 +37,14 @@ impl Channel {
         request: Option<&Request>,
     ) -> Result<Self> {
         let (engine, attributes, mut shape) = (&adapter.engine, &adapter.attributes, plan.shape);
-        let shared_depth = plan.shared.map_or(0, |shared| {
-            // Its own queue holds the one receive that it is filling.
-            let all = shared.shape();
-            shape.receives = QueueShape { depth: 1, ..all };
-            all.depth
-        });
+        let receives = match plan.shared {
+            Some(shared) => {
+                // Its own queue holds the one receive that it is filling.
+                shape.receives = QueueShape { depth: 1, ..shared.shape() };
+                shared.promise(&plan.receives.queue)?
+            }
+            None => Arc::new(plan.receives.queue.promise(shape.receives.depth)?),
+        };
         let token = engine.new_token();
         let owner = Owner { zone: plan.zone.0, channel: token };
         let receive_zone = plan.shared.map_or(owner.zone, |shared| shared.zone());
@@ -57,8 +59,8 @@ impl Channel {
         let connection = Arc::new(Connection {
             engine: engine.clone(),
             token,
-            requests: plan.requests.queue.promise(shape.requests.depth + 1, 0)?,
-            receives: plan.receives.queue.promise(shape.receives.depth, shared_depth)?,
+            requests: plan.requests.queue.promise(shape.requests.depth + 1)?,
+            receives,
             shared: plan.shared.cloned(),
             observer: plan.observer,
             wishes: Wishes { crc: adapter.crc, reads_in, reads_out },
@@ -108,7 +110,7 @@ impl transport::Channel for Channel {
         if socket.is_deserted() || socket.send(&reply) != Ok(reply.len()) {
             return Err(broken("the peer gave up before the accept"));
         }
-        self.0.open(state, socket, terms, Vec::new());
+        self.0.open(state, (socket, offer.peer), terms, Vec::new());
         Ok(())
     }
 
@@ -133,18 +135,14 @@ impl transport::Channel for Channel {
     }
 
     fn stop(&self) -> Flush {
-        if !self.0.engine.is_inherited() {
-            self.0.stop(&mut self.0.state.lock());
-        }
+        self.0.stop(&mut self.0.state.lock());
         Flush::Done
     }
 }
 
 impl Drop for Channel {
     fn drop(&mut self) {
-        if !self.0.engine.is_inherited() {
-            self.0.stop(&mut self.0.state.lock());
-            self.0.engine.remove(self.0.token);
-        }
+        self.0.stop(&mut self.0.state.lock());
+        self.0.engine.remove(self.0.token);
     }
 }

@@ -111,15 +111,10 @@ impl Queue {
         });
     }
 
-    /// Makes room for a work queue of `depth`, and for a shared one of `shared`, so that `push`
-    /// need not allocate.
-    pub fn promise(self: &Arc<Self>, depth: u32, shared: u32) -> Result<Promise> {
-        let mut state = self.state.lock();
-        let wanted = state.promised + depth as usize + shared as usize;
-        let more = wanted.saturating_sub(state.entries.len());
-        state.entries.try_reserve(more)?;
-        state.promised += depth as usize;
-        Ok(Promise { queue: self.clone(), depth })
+    /// Makes room for a work queue of `depth`, so that `push` need not allocate.
+    pub fn promise(self: &Arc<Self>, depth: u32) -> Result<Promise> {
+        let promise = Promise { queue: self.clone(), depth: AtomicU32::new(0) };
+        promise.raise(depth).map(|()| promise)
     }
 
     #[inline]
@@ -149,12 +144,25 @@ impl Queue {
 /// A work queue's room in a completion queue.
 pub struct Promise {
     pub queue: Arc<Queue>,
-    depth: u32,
+    /// Changes only under the queue's lock.
+    depth: AtomicU32,
+}
+
+impl Promise {
+    pub fn raise(&self, depth: u32) -> Result<()> {
+        let mut state = self.queue.state.lock();
+        let promised = state.promised + depth.saturating_sub(self.depth.load(Relaxed)) as usize;
+        let more = promised.saturating_sub(state.entries.len());
+        state.entries.try_reserve(more)?;
+        state.promised = promised;
+        self.depth.fetch_max(depth, Relaxed);
+        Ok(())
+    }
 }
 
 impl Drop for Promise {
     fn drop(&mut self) {
-        self.queue.state.lock().promised -= self.depth as usize;
+        self.queue.state.lock().promised -= *self.depth.get_mut() as usize;
     }
 }
 

@@ -6,6 +6,7 @@
 
 use std::{
     io, mem,
+    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicU16, Ordering::Relaxed},
@@ -38,7 +39,7 @@ pub struct Connection {
     pub engine: Arc<Engine>,
     pub token: u32,
     pub requests: Promise,
-    pub receives: Promise,
+    pub receives: Arc<Promise>,
     pub shared: Option<SharedQueue>,
     pub observer: Observer<ChannelEvent>,
     pub wishes: Wishes,
@@ -68,6 +69,7 @@ pub enum Phase {
 
 pub struct Link {
     socket: Socket,
+    peer: SocketAddr,
     terms: Terms,
     /// The observer knows of the connection. Until then nothing is read, so that no completion
     /// comes before the event.
@@ -189,12 +191,12 @@ impl Connection {
             Next::Failed(event) => Err(event),
         };
         socket.unwatch(set);
-        let Phase::Dialing(socket, _) = mem::replace(&mut state.phase, Phase::Ended) else {
+        let Phase::Dialing(socket, dial) = mem::replace(&mut state.phase, Phase::Ended) else {
             return Ok(());
         };
         let reply = next?;
         match self.wishes.conclude(&reply) {
-            Ok(terms) => self.open(state, socket, terms, reply.private_data),
+            Ok(terms) => self.open(state, (socket, dial.peer), terms, reply.private_data),
             Err(cause) => {
                 linger(&self.engine, socket, cause.encode(&[], self.wishes.crc || reply.crc));
                 return Err(ChannelEvent::Unreachable(format!("the peer's reply holds {cause}")));
@@ -204,7 +206,13 @@ impl Connection {
     }
 
     /// The MPA exchange is over.
-    pub fn open(self: &Arc<Self>, state: &mut State, socket: Socket, terms: Terms, data: Vec<u8>) {
+    pub fn open(
+        self: &Arc<Self>,
+        state: &mut State,
+        (socket, peer): (Socket, SocketAddr),
+        terms: Terms,
+        data: Vec<u8>,
+    ) {
         socket.unpace_if_local();
         let patience = match (terms.role, terms.ready) {
             (Role::Initiator, ready) => (ready == Some(Ready::Write)).then_some(READY_AGAIN),
@@ -213,7 +221,8 @@ impl Connection {
         };
         let first_frame = patience.map(|patience| Instant::now() + patience);
         let timers = Timers { first_frame, ..Timers::default() };
-        state.phase = Phase::Open(Link { socket, terms, announced: false, hung_up: false, timers });
+        state.phase =
+            Phase::Open(Link { socket, peer, terms, announced: false, hung_up: false, timers });
         state.stream.start(terms);
         self.schedule(timers);
         let this = self.clone();
@@ -230,6 +239,15 @@ impl Connection {
 
     #[cold]
     fn end(&self, state: &mut State, end: &End) {
+        if let (End::Closed, true, Phase::Open(link)) =
+            (end, state.stream.is_starved(), &state.phase)
+        {
+            log::warn!(
+                "{} closed the connection, and no receive came for {LAST_CALL:?}: discarding its \
+                 remaining sends and all behind them",
+                link.peer
+            );
+        }
         self.hang_up(state, end, Phase::Ended);
         let event = end.describe().map_or(ChannelEvent::Closed, ChannelEvent::Broken);
         self.engine.notify(&self.observer, event);

@@ -6,7 +6,7 @@ use std::{net::SocketAddr, time::Instant};
 use rustix::{event::epoll::EventFlags, io::Errno};
 
 use super::{
-    limits::{REDIAL_EVERY, REDIAL_FOR},
+    limits::{LIMITS, REDIAL_EVERY, REDIAL_FOR},
     socket::Socket,
     wire::handshake::{Greeting, Parsed, Role},
 };
@@ -42,7 +42,7 @@ impl Inbox {
 }
 
 pub struct Dial {
-    peer: SocketAddr,
+    pub peer: SocketAddr,
     request: Greeting,
     /// The end of the time in which a refusal is not final.
     patience: Instant,
@@ -120,6 +120,9 @@ impl Dial {
                 Stage::Asked(inbox) => {
                     return Ok(match inbox.read(socket, Role::Responder)? {
                         None => Next::Await(EventFlags::IN),
+                        Some(reply) if reply.private_data.len() > LIMITS.private_data.accept => {
+                            return Err(Mishap::Malformed("its private data is too long"));
+                        }
                         Some(reply) if reply.rejected => {
                             Next::Failed(ChannelEvent::Rejected(reply.private_data))
                         }

@@ -12,7 +12,6 @@ use std::{
     mem::{self, MaybeUninit},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     panic::{AssertUnwindSafe, catch_unwind},
-    process,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
@@ -75,7 +74,6 @@ pub struct Engine {
     /// `None` once the provider thread has ended.
     errands: Mutex<Option<Vec<Errand>>>,
     closing: AtomicBool,
-    process: u32,
     duty: Mutex<Duty>,
     /// A copy of `Duty::threshold`, and the counts for `Duty::tick`. They only steer a heuristic,
     /// so a poll updates them with plain stores, and a lost update does no harm.
@@ -118,7 +116,6 @@ impl Engine {
             timers: Mutex::default(),
             errands: Mutex::new(Some(Vec::new())),
             closing: AtomicBool::new(false),
-            process: process::id(),
             duty: Mutex::default(),
             threshold: AtomicU32::new(Duty::default().threshold()),
             attention: AtomicU32::new(0),
@@ -132,11 +129,6 @@ impl Engine {
 
     pub fn data_set(&self) -> BorrowedFd<'_> {
         self.data.as_fd()
-    }
-
-    /// A forked child shares the sockets and the sets with its parent, and must leave them alone.
-    pub fn is_inherited(&self) -> bool {
-        self.process != process::id()
     }
 
     /// A token that no source has.

@@ -31,6 +31,7 @@ struct State {
 
 /// Takes a socket that is in no epoll set.
 pub fn linger(engine: &Arc<Engine>, socket: Socket, farewell: Vec<u8>) {
+    socket.prepare_to_close();
     let mut state = State { socket, farewell: Some(farewell), drained: false };
     if state.advance().is_empty() {
         return;
@@ -44,7 +45,24 @@ pub fn linger(engine: &Arc<Engine>, socket: Socket, farewell: Vec<u8>) {
     }
 }
 
+impl Drop for State {
+    fn drop(&mut self) {
+        // A peer that has closed, or is gone, wants no more.
+        if let (false, true, Ok(peer)) =
+            (self.drained, self.is_delivering(), self.socket.peer_address())
+        {
+            log::warn!(
+                "{peer} has not taken all that was sent to it; the rest is left to the kernel"
+            );
+        }
+    }
+}
+
 impl State {
+    fn is_delivering(&self) -> bool {
+        self.farewell.is_some() || self.socket.unacknowledged() > 1
+    }
+
     /// Gives what to wait for next, or nothing when the socket can be closed.
     fn advance(&mut self) -> EventFlags {
         if let Some(farewell) = &mut self.farewell {
@@ -99,7 +117,6 @@ impl Source for Lingerer {
     }
 
     fn is_delivering(&self) -> bool {
-        let state = self.state.lock();
-        state.as_ref().is_some_and(|it| it.farewell.is_some() || it.socket.unacknowledged() > 1)
+        self.state.lock().as_ref().is_some_and(State::is_delivering)
     }
 }

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use dat_sys::{DAT_CONN_QUAL_UNAVAILABLE, DAT_RESOURCE_DEVICE};
+use dat_sys::DAT_RESOURCE_DEVICE;
 use parking_lot::Mutex;
 use rustix::{event::epoll::EventFlags, io::Errno, net::Shutdown};
 
@@ -22,8 +22,11 @@ use super::{
 use crate::{
     error::{Error, Result},
     logging::CONNECTION,
-    transport::trailer::{Kind, Trailer},
-    transport::{self, Observer},
+    transport::{
+        self, Observer,
+        place::is_port_taken,
+        trailer::{Kind, Trailer},
+    },
 };
 
 /// Connections accepted in one turn.
@@ -70,13 +73,8 @@ impl Listener {
         observer: Observer<Request>,
     ) -> Result<Self> {
         let lacking = Error::lacking(DAT_RESOURCE_DEVICE, "listen");
-        let socket = Socket::listening(address).map_err(|error| match error {
-            Errno::ADDRINUSE => Error::PORT_TAKEN,
-            Errno::ACCESS => {
-                log::error!("cannot listen on {address}: the port is privileged");
-                Error::plain(DAT_CONN_QUAL_UNAVAILABLE)
-            }
-            _ => lacking(error),
+        let socket = Socket::listening(address).map_err(|error| {
+            if is_port_taken(&error.into()) { Error::PORT_TAKEN } else { lacking(error) }
         })?;
         let (port, token) = (socket.local_address().map_err(&lacking)?.port(), engine.new_token());
         let state =
@@ -100,9 +98,6 @@ impl transport::Listener for Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         let door = &self.door;
-        if door.engine.is_inherited() {
-            return;
-        }
         let Some(mut state) = door.state.lock().take() else { return };
         state.socket.unwatch(door.engine.control_set());
         state.socket.shut_down(Shutdown::Both);
@@ -175,7 +170,7 @@ impl Door {
             Ok(Some(greeting)) => {
                 let peer = handshake.peer;
                 let socket = Mutex::new(Some(self.forget(handshake)));
-                let request = Request { peer, offer: Arc::new(Offer { greeting, socket }) };
+                let request = Request { offer: Arc::new(Offer { peer, greeting, socket }) };
                 let greeting = &request.offer.greeting;
                 if greeting.markers {
                     log::warn!("refused {peer}, which asks for MPA markers");
@@ -241,13 +236,13 @@ impl Source for Knock {
 }
 
 pub struct Request {
-    peer: SocketAddr,
     pub(super) offer: Arc<Offer>,
 }
 
 /// An unanswered request, shared with the channel that is made to answer it. When the last of the
 /// two lets go, it is refused.
 pub struct Offer {
+    pub peer: SocketAddr,
     pub greeting: Greeting,
     socket: Mutex<Option<Socket>>,
 }
@@ -281,7 +276,7 @@ impl Drop for Offer {
 
 impl transport::Request for Request {
     fn peer(&self) -> SocketAddr {
-        self.peer
+        self.offer.peer
     }
 
     fn private_data(&self) -> &[u8] {

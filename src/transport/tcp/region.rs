@@ -36,22 +36,18 @@ impl Region {
         if !is_mapped(range.clone(), access.local_write).map_err(lacking)? {
             let rights = if access.local_write { "writable" } else { "readable" };
             log::error!("cannot register {range:#x?}: not all of it is mapped and {rights}");
-            return Err(Error::argument(3));
+            return Err(Error::UNMAPPED);
         }
         Self::grant(engine, zone, None, range, access)
     }
 
-    /// `range` lies within this region.
+    /// `range` lies within this region, which is writable if `access` allows any change.
     pub(super) fn window(
         &self,
         range: Range<u64>,
         access: Access,
         channel: Option<u32>,
     ) -> Result<Self> {
-        let writes = access.remote_write || access.remote_atomic;
-        if writes && !self.access.local_write {
-            return Err(Error::plain(dat_sys::DAT_PRIVILEGES_VIOLATION));
-        }
         let access = Access { local_write: self.access.local_write, ..access };
         Self::grant(&self.engine, self.zone, channel, range, access)
     }
@@ -92,10 +88,7 @@ impl Keys for Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        // In a forked child the lock may be held for ever, and no thread places anything.
-        if !self.engine.is_inherited() {
-            self.engine.grants.write().remove(&self.key);
-        }
+        self.engine.grants.write().remove(&self.key);
     }
 }
 

@@ -1,13 +1,20 @@
 //! Receives that many connections draw on.
 #![forbid(unsafe_code)]
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Weak},
+};
 
 use dat_sys::DAT_RESOURCE_SRQ;
 use parking_lot::Mutex;
 use rustix::event::epoll::EventFlags;
 
-use super::{engine::Engine, stream::Ring};
+use super::{
+    completions::{Promise, Queue},
+    engine::Engine,
+    stream::Ring,
+};
 use crate::{
     error::{Error, Result},
     transport::{self, Observer, QueueShape, Segment, SharedQueueEvent},
@@ -28,6 +35,8 @@ struct State {
     watermark: u32,
     /// The connections that found no receive, each once, in the order they are served.
     starved: VecDeque<u32>,
+    /// Its room in each completion queue that its connections report to.
+    promises: Vec<Weak<Promise>>,
 }
 
 impl SharedQueue {
@@ -37,7 +46,12 @@ impl SharedQueue {
         shape: QueueShape,
         observer: Observer<SharedQueueEvent>,
     ) -> Result<Self> {
-        let state = State { receives: Ring::new(shape)?, watermark: 0, starved: VecDeque::new() };
+        let state = State {
+            receives: Ring::new(shape)?,
+            watermark: 0,
+            starved: VecDeque::new(),
+            promises: Vec::new(),
+        };
         Ok(Self(Arc::new(Shared { engine, zone, observer, state: Mutex::new(state) })))
     }
 
@@ -47,6 +61,19 @@ impl SharedQueue {
 
     pub(super) fn shape(&self) -> QueueShape {
         self.0.state.lock().receives.shape()
+    }
+
+    /// Room in `queue` for all of these receives, shared by the connections that report there.
+    pub(super) fn promise(&self, queue: &Arc<Queue>) -> Result<Arc<Promise>> {
+        let mut state = self.0.state.lock();
+        state.promises.retain(|promise| promise.strong_count() > 0);
+        let mut made = state.promises.iter().filter_map(Weak::upgrade);
+        if let Some(promise) = made.find(|promise| Arc::ptr_eq(&promise.queue, queue)) {
+            return Ok(promise);
+        }
+        let promise = Arc::new(queue.promise(state.receives.shape().depth)?);
+        state.promises.push(Arc::downgrade(&promise));
+        Ok(promise)
     }
 
     /// Moves a receive to a connection's own queue. If there is none, a later post serves it.
@@ -85,8 +112,9 @@ impl transport::SharedQueue for SharedQueue {
     }
 
     fn reserve(&self, depth: u32) -> Result<()> {
-        let receives = &mut self.0.state.lock().receives;
+        let State { receives, promises, .. } = &mut *self.0.state.lock();
         if depth > receives.shape().depth {
+            promises.iter().filter_map(Weak::upgrade).try_for_each(|it| it.raise(depth))?;
             let mut larger = Ring::new(QueueShape { depth, ..receives.shape() })?;
             while receives.hand_to(&mut larger) {}
             *receives = larger;

@@ -22,6 +22,7 @@ use super::{
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 /// Linux 6.15 and later: the longest pause between two retransmissions or window probes.
 const TCP_RTO_MAX_MS: i32 = 44;
+const DEFAULT_RTO_MAX: Duration = Duration::from_secs(120);
 
 pub struct Socket {
     fd: OwnedFd,
@@ -69,9 +70,19 @@ impl Socket {
         sockopt::set_tcp_keepintvl(&socket, PROBE_EVERY)?;
         let probes = (DEAD_AFTER - PROBE_AFTER).as_secs() / PROBE_EVERY.as_secs();
         sockopt::set_tcp_keepcnt(&socket, probes as u32)?;
-        // An older kernel probes a closed window less often, and so finds a dead peer later.
-        let _ = socket.set(libc::IPPROTO_TCP, TCP_RTO_MAX_MS, PROBE_AFTER.as_millis() as i32);
+        socket.limit_probe_pause(PROBE_AFTER);
         Ok(socket)
+    }
+
+    fn limit_probe_pause(&self, pause: Duration) {
+        // An older kernel keeps its default, and so finds a dead peer later.
+        let _ = self.set(libc::IPPROTO_TCP, TCP_RTO_MAX_MS, pause.as_millis() as i32);
+    }
+
+    /// Linux resets a closed socket once its window probes are the longest pause apart. With the
+    /// default pause, a stopped peer has minutes to take what we wrote, and not seconds.
+    pub fn prepare_to_close(&self) {
+        self.limit_probe_pause(DEFAULT_RTO_MAX);
     }
 
     fn set(&self, level: i32, option: i32, value: i32) -> Result<()> {
@@ -93,11 +104,14 @@ impl Socket {
         }
     }
 
+    pub fn peer_address(&self) -> Result<SocketAddr> {
+        net::getpeername(self)?.ok_or(Errno::NOTCONN)?.try_into()
+    }
+
     /// Within one host there is no congestion, and an algorithm that paces, such as BBR, only adds
     /// timers. Between hosts the administrator's choice stands.
     pub fn unpace_if_local(&self) {
-        let peer = net::getpeername(self).ok().flatten().map(SocketAddr::try_from);
-        if let (Some(Ok(peer)), Ok(local)) = (peer, self.local_address())
+        if let (Ok(peer), Ok(local)) = (self.peer_address(), self.local_address())
             && (peer.ip().is_loopback() || peer.ip() == local.ip())
         {
             // Every kernel has Reno, and lets anyone choose it. Failure costs only speed.

@@ -23,6 +23,7 @@ use crate::{
     logging::CONNECTION,
     transport::{
         self, Observer,
+        place::is_port_taken,
         trailer::{Kind, Trailer},
     },
 };
@@ -39,7 +40,7 @@ impl Listener {
     pub fn new(verbs: &Verbs, port: u16, observer: Observer<Request>) -> Result<Self> {
         for _ in 0..if port == 0 { TRIES_FOR_ANY_PORT } else { 1 } {
             match Self::try_new(verbs, port, observer.clone()) {
-                Err(cause) if is_taken(&cause) => {
+                Err(cause) if is_port_taken(&cause) => {
                     log::debug!(target: CONNECTION, "cannot listen on port {port}: {cause}");
                 }
                 outcome => return outcome.map_err(Error::lacking(DAT_RESOURCE_DEVICE, "listen")),
@@ -54,12 +55,6 @@ impl Listener {
         listener.id.listen()?;
         Ok(listener)
     }
-}
-
-/// A port that needs privileges counts as taken, so that a consumer that searches goes on.
-fn is_taken(cause: &io::Error) -> bool {
-    let code = cause.raw_os_error();
-    matches!(code, Some(libc::EADDRINUSE | libc::EADDRNOTAVAIL | libc::EBUSY | libc::EACCES))
 }
 
 impl transport::Listener for Listener {

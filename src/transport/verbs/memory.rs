@@ -114,7 +114,7 @@ fn refusal(range: &Range<u64>, cause: &io::Error) -> Error {
     match (cause.raw_os_error(), getrlimit(Resource::Memlock).current) {
         (Some(libc::EFAULT), _) => {
             log::error!("{what}: they are not all mapped with the rights asked for");
-            return Error::argument(3);
+            return Error::UNMAPPED;
         }
         (Some(libc::ENOMEM | libc::EPERM | libc::EAGAIN), Some(limit)) => log::error!(
             "{what}: {cause}; the locked-memory limit (ulimit -l) is {} KiB for all registrations",

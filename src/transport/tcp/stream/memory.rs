@@ -244,11 +244,18 @@ impl<'a> Memory<'a> {
         }))
     }
 
-    /// Revokes a window that was made for this channel alone, and says whether `key` named one.
-    pub fn invalidate(self, key: u32) -> bool {
+    /// Whether `key` names a live window that was made for this channel alone.
+    pub fn can_invalidate(self, key: u32) -> bool {
         self.grants.get(&key).is_some_and(|grant| {
-            grant.channel == Some(self.owner.channel) && !grant.invalidated.swap(true, Relaxed)
+            grant.channel == Some(self.owner.channel) && !grant.invalidated.load(Relaxed)
         })
+    }
+
+    /// Revokes such a window, unless its consumer has done so meanwhile.
+    pub fn invalidate(self, key: u32) {
+        if self.can_invalidate(key) {
+            self.grants[&key].invalidated.store(true, Relaxed);
+        }
     }
 
     #[inline]

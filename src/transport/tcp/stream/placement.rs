@@ -88,7 +88,7 @@ impl<'a, H: Host> Arrival<'a, H> {
         let state = &*self.placement;
         match frame.message {
             Message::Write(_) => {}
-            Message::Send { sequence, offset, .. } => {
+            Message::Send { sequence, offset, invalidate, .. } => {
                 ensure(sequence == state.next_send, Cause::BAD_SEQUENCE)?;
                 ensure(offset as usize == state.send_offset, Cause::BAD_OFFSET)?;
                 if self.is_ready_send(frame) {
@@ -98,6 +98,9 @@ impl<'a, H: Host> Arrival<'a, H> {
                 if u64::from(offset) + frame.length as u64 > room.min(u32::MAX.into()) {
                     self.placement.fail_receive(Status::LocalLength, self.host);
                     return Err(refuse(Cause::TOO_LONG, frame));
+                } else if invalidate.is_some_and(|key| !self.memory(frame).can_invalidate(key)) {
+                    self.placement.fail_receive(Status::LocalProtection, self.host);
+                    return Err(refuse(Cause::CANNOT_INVALIDATE, frame));
                 }
             }
             Message::Immediate { sequence, .. } => {
@@ -159,10 +162,7 @@ impl<'a, H: Host> Arrival<'a, H> {
             Message::Send { .. } if is_ready => state.next_send += 1,
             Message::Send { .. } if !frame.last => state.send_offset += frame.length,
             Message::Send { solicited, invalidate, .. } => {
-                if invalidate.is_some_and(|key| !memory.invalidate(key)) {
-                    state.fail_receive(Status::LocalProtection, host);
-                    return Err(refuse(Cause::CANNOT_INVALIDATE, frame));
-                }
+                invalidate.into_iter().for_each(|key| memory.invalidate(key));
                 let outcome = invalidate.map_or(Outcome::Done, Outcome::Invalidated);
                 state.complete_receive(outcome, state.send_offset + frame.length, solicited, host);
             }
