@@ -84,10 +84,7 @@ impl Rig {
 
     fn post(&self, cookie: u64, submit: impl FnOnce(u64)) -> Result<()> {
         let posted = Posted { cookie, length: 8, operation: DAT_DTO_SEND, flags: Flags::default() };
-        self.ring.post(posted, |id| {
-            submit(id);
-            Ok(())
-        })
+        self.ring.record(posted).map(submit)
     }
 
     /// Posts an operation that completes before its post returns.
@@ -103,10 +100,14 @@ impl Rig {
     fn dequeue(&self) -> Result<u64> {
         cookie_of(|out| {
             if let Some(mut direct) = self.evd.direct() {
-                if !direct.has_polled() && !direct.poll() {
-                    return Err(Error::BARE_QUEUE_EMPTY);
-                } else if direct.take(self.evd.raw(), out).is_some() {
-                    return Ok(());
+                match if direct.has_polled() { Some(true) } else { direct.poll() } {
+                    Some(false) => return Err(Error::BARE_QUEUE_EMPTY),
+                    Some(true) => {
+                        if direct.take(self.evd.raw(), out).is_some() {
+                            return Ok(());
+                        }
+                    }
+                    None => {}
                 }
             }
             self.evd.dequeue(out)

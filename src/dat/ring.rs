@@ -38,6 +38,7 @@ pub struct Posted {
 #[derive(Default)]
 struct Slot {
     cookie: AtomicU64,
+    /// Means nothing for a receive.
     length: AtomicU32,
     /// The operation in the high half, and the flags in the low.
     kind: AtomicU32,
@@ -87,20 +88,26 @@ impl<T: Transport> Ring<T> {
         })
     }
 
-    /// Records an operation if `submit`, which gets its id, hands it to the transport.
+    /// Records an operation, and gives the id under which to hand it to the transport.
     #[inline(always)]
-    pub fn post(&self, posted: Posted, submit: impl FnOnce(u64) -> Result<()>) -> Result<()> {
+    pub fn record(&self, posted: Posted) -> Result<u64> {
         let head = self.head.load(Relaxed);
         let room = self.depth + u32::from(posted.operation == HIDDEN);
         let unfinished = head.wrapping_sub(self.tail.load(Acquire));
         ensure(unfinished < room, Error::resources(DAT_RESOURCE_TEP))?;
         let slot = self.slot(head);
         slot.cookie.store(posted.cookie, Relaxed);
-        slot.length.store(posted.length, Relaxed);
+        if posted.operation != DAT_DTO_RECEIVE {
+            slot.length.store(posted.length, Relaxed);
+        }
         slot.kind.store(posted.operation << OPERATION_SHIFT | posted.flags.0, Relaxed);
-        submit(self.tag | u64::from(head))?;
         self.head.store(head.wrapping_add(1), Release);
-        Ok(())
+        Ok(self.tag | u64::from(head))
+    }
+
+    /// Forgets the newest operation, which the transport has refused.
+    pub fn retract(&self) {
+        self.head.store(self.head.load(Relaxed).wrapping_sub(1), Release);
     }
 
     /// The cookie, length and operation of a signalled send, RDMA write, RDMA read or receive.
@@ -142,15 +149,14 @@ impl<T: Transport> Ring<T> {
         self.tail.load(Relaxed)
     }
 
-    /// Whether `number` may be unfinished. It does not look at `head`, since a completion can be
-    /// polled before its post returns.
-    pub fn may_hold(&self, number: u32) -> bool {
-        number.wrapping_sub(self.oldest()) <= self.depth
+    pub fn holds(&self, number: u32) -> bool {
+        number.wrapping_sub(self.oldest()) < self.outstanding()
     }
 
+    /// `tail` is read first, so it cannot have passed `head`.
     pub fn outstanding(&self) -> u32 {
-        let distance = self.head.load(Acquire).wrapping_sub(self.tail.load(Acquire));
-        distance.cast_signed().max(0).cast_unsigned()
+        let tail = self.tail.load(Acquire);
+        self.head.load(Acquire).wrapping_sub(tail)
     }
 
     pub fn is_full(&self) -> bool {

@@ -231,7 +231,7 @@ unsafe extern "C" fn poll_and_dequeue<T: Transport>(
 ) -> DAT_RETURN {
     let plain = attempt(
         #[inline(always)]
-        || match direct.poll() {
+        || match direct.poll()? {
             true => direct.take(evd, out).map(Ok),
             false => Some(Err(Error::BARE_QUEUE_EMPTY)),
         },

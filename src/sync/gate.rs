@@ -77,9 +77,13 @@ impl<V> Gate<V> {
             }
         }
         self.inside.store(true, Relaxed);
-        let _leave = Leave(&self.inside);
+        let leave = Leave(&self.inside);
         light_fence();
         if !self.open.load(Acquire) {
+            drop(leave);
+            // Only keeps the compiler from merging this exit with the other, which costs every
+            // post twenty instructions.
+            light_fence();
             return None;
         }
         // SAFETY: the gate was open after we raised `inside`, so a closer waits for us.

@@ -74,6 +74,13 @@ fn the_remote_triplet_bounds_a_write_and_a_read() {
     client.ep.read(client.buffer.at(6..8), server.buffer.remote(0..10), 3).ok();
     client.requests.completes(3, 2);
     client.buffer.holds(0, b"0123\x00\x0001\x00");
+
+    // A length of 0 is unstated, and bounds nothing.
+    client.ep.write(client.buffer.at(0..4), server.buffer.remote(10..10), 4).ok();
+    client.requests.completes(4, 4);
+    client.ep.read(client.buffer.at(0..6), server.buffer.remote(8..8), 5).ok();
+    client.requests.completes(5, 6);
+    client.buffer.holds(0, b"890123");
 }
 
 /// `count` segments of uneven sizes, every third empty, with gaps, from high addresses to low.

@@ -11,7 +11,7 @@ use crate::{
         evd::Stream,
         ring::{HIDDEN, Posted, Ring},
     },
-    error::{Error, Result, ensure},
+    error::{Error, Result, ensure, rarely},
     transport::{
         Channel, Flags, Operation, QueueShape, Remote, Segment, Transport, Work, total_length,
     },
@@ -58,6 +58,13 @@ impl Request<'_> {
     }
 }
 
+/// Whether a remote buffer has `length` bytes. The stock provider never looks at its length, so
+/// programs may leave that 0, and we take 0 as unstated.
+#[inline(always)]
+pub fn holds(buffer: &DAT_RMR_TRIPLET, length: u64) -> bool {
+    length <= buffer.segment_length.into() || rarely(buffer.segment_length == 0)
+}
+
 /// What a queue accepts, connected or not.
 #[derive(Clone, Copy)]
 pub struct Rules {
@@ -92,7 +99,7 @@ impl Rules {
         self.check(post, if is_send { 5 } else { 6 })?;
         let length = u32::try_from(total_length(post.segments)).map_err(|_| Error::LENGTH)?;
         if let Request::Write(at) | Request::WriteImmediate(at, _) = request {
-            ensure(length <= at.segment_length, Error::LENGTH)?;
+            ensure(holds(at, length.into()), Error::LENGTH)?;
         }
         let (operation, _) = request.translate::<()>();
         Ok(Posted { cookie: post.cookie, length, operation, flags: post.flags })
@@ -115,11 +122,8 @@ impl<T: Transport> Port<T> {
     #[inline(always)]
     pub fn receive(&self, post: Post<'_>) -> Result<()> {
         let posted = self.rules.check_receive(post)?;
-        self.ring.post(
-            posted,
-            #[inline(always)]
-            |id| self.channel.post_receive(id, post.segments),
-        )
+        let id = self.ring.record(posted)?;
+        self.channel.post_receive(id, post.segments).map_err(|error| self.retract(error))
     }
 
     #[inline(always)]
@@ -136,12 +140,16 @@ impl<T: Transport> Port<T> {
         segments: &[Segment],
         flags: Flags,
     ) -> Result<()> {
-        let length = posted.length;
-        self.ring.post(
-            posted,
-            #[inline(always)]
-            |id| self.channel.post(Work { id, operation, segments, length, flags }),
-        )
+        let (id, length) = (self.ring.record(posted)?, posted.length);
+        let work = Work { id, operation, segments, length, flags };
+        self.channel.post(work).map_err(|error| self.retract(error))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn retract(&self, error: Error) -> Error {
+        self.ring.retract();
+        error
     }
 
     /// Makes sure that a completion follows the last request, even if that is a suppressed one.

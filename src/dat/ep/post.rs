@@ -10,7 +10,7 @@ use dat_sys::*;
 use super::{
     Ep, State,
     machine::Phase,
-    port::{Port, Post, Request, Rules},
+    port::{Port, Post, Request, Rules, holds},
 };
 use crate::{
     dat::{
@@ -41,9 +41,8 @@ impl<T: Transport> Ep<T> {
     #[inline(always)]
     pub unsafe fn try_post(&self, request: Request<'_>, post: Post<'_>) -> Option<Result<()>> {
         if !matches!(request, Request::Send | Request::Write(_)) {
-            let is_whole =
-                |at: &DAT_RMR_TRIPLET| total_length(post.segments) <= at.segment_length.into();
-            let is_trimmed = matches!(request, Request::Read(at) if !is_whole(at));
+            let is_trimmed =
+                matches!(request, Request::Read(at) if !holds(at, total_length(post.segments)));
             if is_trimmed || self.check_support(request, post).is_err() {
                 return None;
             }
@@ -66,7 +65,7 @@ impl<T: Transport> Ep<T> {
         self.check_support(request, post)?;
         let state = self.state()?;
         let trimmed = match request {
-            Request::Read(at) if total_length(post.segments) > at.segment_length.into() => {
+            Request::Read(at) if !holds(at, total_length(post.segments)) => {
                 state.request_rules().check(post, 6)?;
                 Some(first_bytes(post.segments, at.segment_length))
             }
@@ -163,7 +162,7 @@ impl<T: Transport> Ep<T> {
         };
         ensure(offered, Error::NOT_SUPPORTED)?;
         if let Request::FetchAdd(at, _) | Request::CompareSwap { at, .. } = request {
-            let is_word = total_length(post.segments) == WORD.into() && at.segment_length >= WORD;
+            let is_word = total_length(post.segments) == WORD.into() && holds(at, WORD.into());
             ensure(is_word, Error::LENGTH)?;
             ensure(at.virtual_address % u64::from(WORD) == 0, Error::plain(DAT_INVALID_PARAMETER))?;
         }

@@ -151,10 +151,10 @@ impl<T: Transport> Evd<T> {
         Ok(())
     }
 
-    /// For the common dequeue, which finds the lock free and the software queue empty.
+    /// For the common dequeue, which finds the lock free.
     #[inline(always)]
     pub fn direct(&self) -> Option<Direct<'_, T>> {
-        self.queue.try_lock().filter(|queue| queue.direct).map(Direct)
+        self.queue.try_lock().map(Direct)
     }
 
     pub fn dequeue(&self, out: &mut MaybeUninit<DAT_EVENT>) -> Result<()> {
@@ -275,16 +275,21 @@ fn check_length<T: Transport>(ia: &Ia<T>, length: DAT_COUNT) -> Result<u32> {
 pub struct Direct<'a, T: Transport>(SpinGuard<'a, Queue<T>>);
 
 impl<T: Transport> Direct<'_, T> {
-    /// Whether the last poll has left a completion.
+    /// Whether the last poll has left a completion, and that is the EVD's next event.
     #[inline(always)]
     pub fn has_polled(&self) -> bool {
-        self.0.reaper.has_polled()
+        self.0.reaper.position() < self.0.direct_end
     }
 
-    /// When the last poll has left none. Says whether there is one now.
+    /// Otherwise: says whether there is one now. `None` leaves the call to `dequeue`.
     #[inline(always)]
-    pub fn poll(&mut self) -> bool {
-        self.0.reaper.poll() > 0
+    pub fn poll(&mut self) -> Option<bool> {
+        let queue = &mut *self.0;
+        if !queue.direct {
+            return None;
+        }
+        queue.direct_end = queue.reaper.poll();
+        Some(queue.direct_end > 0)
     }
 
     /// Writes the next completion's event, or leaves one that is no plain success to `dequeue`.

@@ -22,6 +22,8 @@ use crate::{
 pub struct Queue<T: Transport> {
     /// Whether a dequeue may go straight to the completion queue.
     pub direct: bool,
+    /// How far it may take the reaper's batch: to its end, or not at all. One test covers both.
+    pub direct_end: usize,
     pub reaper: Reaper<T>,
     pub backlog: Backlog,
     pub length: u32,
@@ -85,6 +87,7 @@ impl<T: Transport> Queue<T> {
     pub fn new(length: u32, completions: Option<T::Completions>) -> Result<Self> {
         let mut queue = Self {
             direct: false,
+            direct_end: 0,
             reaper: Reaper::new(completions),
             backlog: Backlog::default(),
             length,
@@ -207,6 +210,7 @@ impl<T: Transport> Queue<T> {
             && !self.counting
             && !self.has_descriptor()
             && self.reaper.source().is_some();
+        self.direct_end = if self.direct { self.reaper.end() } else { 0 };
     }
 
     /// Changes the CNO and returns the one before. On failure nothing has changed.

@@ -109,8 +109,12 @@ impl<T: Transport> Reaper<T> {
     }
 
     #[inline(always)]
-    pub fn has_polled(&self) -> bool {
-        self.next != self.filled
+    pub fn position(&self) -> usize {
+        self.next
+    }
+
+    pub fn end(&self) -> usize {
+        self.filled
     }
 
     /// Refills the batch, which is used up, and says how far.
@@ -126,14 +130,14 @@ impl<T: Transport> Reaper<T> {
     pub fn take_plain(&mut self) -> Option<Transfer> {
         let next = self.next;
         let entry = &self.batch[next % BATCH];
+        let (id, received) = (entry.id(), entry.length());
         if !entry.is_plain() {
             return None;
         }
-        let id = entry.id();
         let member = self.members.get(index(id))?;
         let ring = member.ring.as_ref().filter(|_| member.healthy == high_half(id))?;
         let (cookie, length, operation) = ring.get_plain(id as u32)?;
-        let length = if operation == DAT_DTO_RECEIVE { entry.length() } else { length };
+        let length = if operation == DAT_DTO_RECEIVE { received } else { length };
         let ep = ring.ep;
         ring.finish(id as u32);
         self.next = next + 1;
@@ -144,7 +148,7 @@ impl<T: Transport> Reaper<T> {
     pub fn collect(&mut self, backlog: &mut Backlog, counting: bool) {
         let mut more = true;
         loop {
-            while self.has_polled() {
+            while self.next < self.filled {
                 self.next += 1;
                 let entry = &self.batch[self.next - 1];
                 let report =
@@ -180,7 +184,7 @@ impl<T: Transport> Reaper<T> {
             return;
         };
         let number = id as u32;
-        if high_half(ring.tag) != high_half(id) || !ring.may_hold(number) {
+        if high_half(ring.tag) != high_half(id) || !ring.holds(number) {
             return;
         }
         pass_over(ring, number, healthy, backlog);

@@ -3,6 +3,7 @@
 
 use std::{
     borrow::Cow,
+    ffi::c_int,
     net::SocketAddr,
     sync::{
         Arc,
@@ -21,12 +22,12 @@ use super::{
     connection::Connection,
     listener::Request,
     memory::{TiedWindows, Window},
-    queue_pair::{Poster, QueuePair},
+    queue_pair::{Poster, QueuePair, checked},
 };
 use crate::{
     error::{Error, Result},
     sync::Backoff,
-    transport::{self, ChannelEvent, ChannelPlan, Flush, Operation, Segment, Work},
+    transport::{self, ChannelEvent, ChannelPlan, Flags, Flush, Operation, Segment, Work},
 };
 
 /// The largest count there is. For a receiver that is not ready, it means "for ever".
@@ -134,8 +135,15 @@ impl Channel {
     }
 
     #[cold]
-    fn post_list(&self, work: Work<'_, Window>) -> Result<()> {
-        let work = Work { segments: &without_empty(work.segments), ..work };
+    fn post_list(
+        &self,
+        id: u64,
+        operation: Operation<'_, Window>,
+        segments: &[Segment],
+        length: u32,
+        flags: Flags,
+    ) -> Result<()> {
+        let work = Work { id, operation, segments: &without_empty(segments), length, flags };
         let is_long = work.segments.len() > self.queue_pair.device().segments.of(&work.operation);
         let needs_help = is_long || self.requests.is_barred() || self.is_ordered_by_us(&work);
         match self.assistant.as_ref().filter(|_| needs_help) {
@@ -182,6 +190,26 @@ impl Channel {
     }
 }
 
+/// Success leaves before the two rare ways join, so that the caller need not test for it again.
+#[inline(always)]
+fn post_by(
+    is_direct: bool,
+    verb: impl FnOnce() -> c_int,
+    otherwise: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let mut refusal = None;
+    if is_direct {
+        match verb() {
+            0 => return Ok(()),
+            code => refusal = Some(code),
+        }
+    }
+    match refusal {
+        Some(code) => checked(code),
+        None => otherwise(),
+    }
+}
+
 fn await_device(is_done: impl Fn() -> bool) {
     let (give_up, mut backoff) = (Instant::now() + DEVICE_PATIENCE, Backoff::default());
     while !is_done() && Instant::now() < give_up {
@@ -216,18 +244,26 @@ impl transport::Channel for Channel {
 
     #[inline(always)]
     fn post(&self, work: Work<'_, Window>) -> Result<()> {
-        match self.requests.takes(work.segments) && !self.is_ordered_by_us(&work) {
-            true => self.poster.post(work),
-            false => self.post_list(work),
-        }
+        let Work { id, operation, segments, length, flags } = work;
+        let is_direct = self.requests.takes(segments) && !self.is_ordered_by_us(&work);
+        post_by(
+            is_direct,
+            #[inline(always)]
+            || self.poster.submit(work),
+            // Field by field, or the whole of `work` is stored in memory on the common path too.
+            #[inline(always)]
+            || self.post_list(id, operation, segments, length, flags),
+        )
     }
 
     #[inline(always)]
     fn post_receive(&self, id: u64, segments: &[Segment]) -> Result<()> {
-        match self.receives.takes(segments) {
-            true => self.poster.post_receive(id, segments),
-            false => self.post_receive_list(id, segments),
-        }
+        post_by(
+            self.receives.takes(segments),
+            #[inline(always)]
+            || self.poster.submit_receive(id, segments),
+            || self.post_receive_list(id, segments),
+        )
     }
 
     fn stop(&self) -> Flush {

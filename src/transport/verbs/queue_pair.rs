@@ -263,6 +263,12 @@ impl Poster {
     /// The list is within the device's limit, and has no empty segment.
     #[inline(always)]
     pub fn post(&self, work: Work<'_, Window>) -> Result<()> {
+        checked(self.submit(work))
+    }
+
+    /// `post`, with the verb's own result.
+    #[inline(always)]
+    pub fn submit(&self, work: Work<'_, Window>) -> c_int {
         let (send_flags, Work { id, operation, segments, .. }) = (self.send_flags(&work), work);
 
         // Only the fields that the operation has are set: the structure is 128 bytes long.
@@ -270,7 +276,7 @@ impl Poster {
         let (raw, mut refused_request) = (request.as_mut_ptr(), MaybeUninit::uninit());
         // SAFETY: the writes stay within `request`, and a driver reads what the opcode names. The
         // queue pair is alive, and the verb is done with the request and its list when it returns.
-        let code = unsafe {
+        unsafe {
             let at = |Remote { address, key }| {
                 (*raw).wr.rdma = rdma_t { remote_addr: address, rkey: key }
             };
@@ -306,7 +312,7 @@ impl Poster {
                     IBV_WR_ATOMIC_CMP_AND_SWP
                 }
                 Operation::Bind(Window::Device(window)) => {
-                    return checked(window.bind(self.raw.get(), id, send_flags));
+                    return window.bind(self.raw.get(), id, send_flags);
                 }
                 // A write of no bytes: neither InfiniBand nor iWARP checks its key.
                 Operation::Bind(Window::Region(_)) | Operation::Nothing => {
@@ -318,19 +324,22 @@ impl Poster {
             ((*raw).wr_id, (*raw).next) = (id, ptr::null_mut());
             ((*raw).opcode, (*raw).send_flags) = (opcode, send_flags);
             (self.post_send)(self.raw.get(), raw, refused_request.as_mut_ptr())
-        };
-        checked(code)
+        }
     }
 
     /// The list is within the device's limit.
     #[inline(always)]
     pub fn post_receive(&self, id: u64, segments: &[Segment]) -> Result<()> {
+        checked(self.submit_receive(id, segments))
+    }
+
+    /// `post_receive`, with the verb's own result.
+    #[inline(always)]
+    pub fn submit_receive(&self, id: u64, segments: &[Segment]) -> c_int {
         let mut request = receive_request(id, segments, self.is_soft_iwarp);
         let mut refused_request = MaybeUninit::uninit();
         // SAFETY: as in `post`.
-        checked(unsafe {
-            (self.post_receive)(self.raw.get(), &mut request, refused_request.as_mut_ptr())
-        })
+        unsafe { (self.post_receive)(self.raw.get(), &mut request, refused_request.as_mut_ptr()) }
     }
 }
 
