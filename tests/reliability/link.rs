@@ -37,6 +37,7 @@ fn interface() -> &'static str {
     fabric().pick("iwarp0", "roce0", "iwarp0")
 }
 
+const LINK_DOWN: u16 = 2;
 const HELLO: &[u8] = b"anybody there?";
 const GOODBYE: &[u8] = b"goodbye!";
 
@@ -50,28 +51,38 @@ fn between_nodes(test: u16, client: impl FnOnce(&Ia, SocketAddr)) {
     if node() == Some(2) {
         return serve(&open(), server.port());
     }
+    // Before any connection: Linux refuses packets while it swaps a queue, and to soft-RoCE that is
+    // no loss but a fatal error.
+    run(&format!("tc qdisc add dev {} root netem", interface()));
     let (_, status) = runner::wait_for(runner::fork(|| {
         let ia = open();
         knock(&ia, server, HELLO);
         client(&ia, server);
     }));
-    if !status.success() {
-        // So that the next test does not fail for this one's sake.
-        run(&format!("ip link set {} up", interface()));
-        run(&format!("tc qdisc replace dev {} root pfifo", interface()));
-        eventually(|| Ia::open_entry(&entry).is_ok());
+    run(&format!("tc qdisc delete dev {} root", interface()));
+    // Whatever has failed, the next test gets a link that works.
+    run(&format!("ip link set {} up", interface()));
+    if test == LINK_DOWN && fabric() == Fabric::Roce {
+        run("rdma link delete rxe0");
+        run("rdma link add rxe0 type rxe netdev roce0");
     }
-    knock(&open(), server, GOODBYE);
+    eventually(|| Ia::open_entry(&entry).is_ok());
+    let ia = open();
+    knock(&ia, server, HELLO);
+    knock(&ia, server, GOODBYE);
     assert!(status.success());
 }
 
-/// Connects until the server's own reject shows that it has heard.
+/// Connects until the server's own reject shows that it has heard, or it has left as it was told.
 fn knock(ia: &Ia, server: SocketAddr, words: &[u8]) {
     let side = ia.side();
     eventually(|| {
         ok!(dat_ep_reset(*side.ep));
         side.ep.connect(server, server.port().into(), words).ok();
-        side.connection.next().event_number == DAT_CONNECTION_EVENT_PEER_REJECTED
+        match side.connection.next().event_number {
+            DAT_CONNECTION_EVENT_NON_PEER_REJECTED => words == GOODBYE,
+            number => number == DAT_CONNECTION_EVENT_PEER_REJECTED,
+        }
     });
 }
 
@@ -102,11 +113,10 @@ fn serve(ia: &Ia, port: u16) {
 
 /// Runs `work` under these netem settings, and gives the number of packets that were dropped.
 fn spoiled(settings: &str, work: impl FnOnce()) -> u64 {
-    run(&format!("tc qdisc replace dev {} root netem {settings}", interface()));
+    run(&format!("tc qdisc change dev {} root netem {settings}", interface()));
     work();
-    let dropped = dropped();
-    run(&format!("tc qdisc delete dev {} root", interface()));
-    dropped
+    run(&format!("tc qdisc change dev {} root netem loss 0% delay 0ms", interface()));
+    dropped()
 }
 
 fn dropped() -> u64 {
@@ -150,7 +160,7 @@ fn a_short_outage_loses_nothing() {
 }
 
 fn a_link_that_goes_down_ends_the_connection_and_works_afterwards() {
-    between_nodes(2, |ia, server| {
+    between_nodes(LINK_DOWN, |ia, server| {
         // Soft-iWARP gives up when the kernel's TCP does, by default after a quarter of an hour.
         let retries = fabric().pick("15", "15", "3");
         fs::write("/proc/sys/net/ipv4/tcp_retries2", retries).unwrap();
@@ -167,6 +177,11 @@ fn a_link_that_goes_down_ends_the_connection_and_works_afterwards() {
         record(&format!("a connection ended {:.1?} after its link", start.elapsed()));
         [patient, hasty].into_iter().for_each(Flow::free);
 
+        // A soft-RoCE device that was used with its link down sends nothing more, for any process.
+        // The goodbye goes through a new one.
+        if fabric() == Fabric::Roce {
+            return;
+        }
         run(&format!("ip link set {} up", interface()));
         knock(ia, server, HELLO);
         let mut flow = Flow::to(ia, server, SMALL);
