@@ -91,10 +91,9 @@ impl Assistant {
         if trailer.is_none() && !is_wide && !has_reads_to_order {
             return Ok(None);
         }
-        let credits = trailer.map(|_| {
-            verbs.device.clock.start()?;
-            Credits::new(plan.zone, plan.shared.is_none(), offer)
-        });
+        // Now, so that a post never needs a thread or a descriptor.
+        verbs.device.clock.start()?;
+        let credits = trailer.map(|_| Credits::new(plan.zone, plan.shared.is_none(), offer));
         let outbox = Outbox::new(plan, queue_pair, poster, credits.transpose()?);
         let inbox = Inbox::new(plan.zone, limits.others, trailer.map(|_| outbox.clone()));
         let is_used = trailer.is_some() || receives.segments > limits.others;

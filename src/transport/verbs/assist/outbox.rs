@@ -115,7 +115,6 @@ impl Outbox {
                 state.queue.poster.post(work)?;
                 state.note_issue(uses_receive);
             } else {
-                self.device.clock.start()?;
                 state.held.try_reserve(1)?;
                 state.held.push_back(state.queue.prepare(work)?);
                 state.advance();
