@@ -24,7 +24,7 @@ fn query_describes_the_device_and_the_entry() {
     assert_eq!(text(provider.provider_name.as_ptr()), ENTRY);
     assert_eq!((provider.dapl_version_major, provider.dapl_version_minor), (2, 0));
     assert_eq!(provider.is_thread_safe, DAT_FALSE);
-    assert_eq!(provider.max_private_data_size, fabric().pick(251, 56, 251));
+    assert_eq!(provider.max_private_data_size, fabric().pick(251, 56, 247));
     assert_eq!(provider.ep_creator, DAT_PSP_CREATES_EP_IFASKED);
     assert_eq!(provider.srq_supported, DAT_TRUE);
     assert_eq!(provider.evd_stream_merging_supported, [[DAT_TRUE; 6]; 6]);

@@ -56,7 +56,7 @@ fn both_sides_learn_the_addresses_and_pass_through_the_states() {
 }
 
 fn private_data_goes_both_ways_up_to_its_limit() {
-    let (connect_limit, accept_limit) = fabric().pick((255, 255), (56, 196), (255, 255));
+    let (connect_limit, accept_limit) = fabric().pick((255, 255), (56, 196), (251, 251));
     let ia = Ia::open();
     let listener = ia.listen();
     for (asked, answered) in [(0, 0), (1, 3), (connect_limit, accept_limit)] {
@@ -77,7 +77,7 @@ fn private_data_goes_both_ways_up_to_its_limit() {
 }
 
 fn a_rejection_carries_its_private_data() {
-    let limit = fabric().pick(251, 144, 251);
+    let limit = fabric().pick(251, 144, 247);
     let ia = Ia::open();
     let listener = ia.listen();
     for reason in [0, 5, limit].map(|size| pattern(4, size)) {

@@ -311,15 +311,15 @@ fn connect_with_data(client: &Side, server: &Side, size: usize) {
 fn private_data_is_whole_and_its_limit_is_lower() {
     let entry = entry();
     let [client, server] = [(); 2].map(|()| Ia::open_entry(&entry).unwrap().side());
-    assert_eq!(client.ia.provider().max_private_data_size, 227);
+    assert_eq!(client.ia.provider().max_private_data_size, 223);
     let listener = server.ia.listen();
-    client.ep.connect(listener.address, listener.port, &[1; 228]).is(DAT_INVALID_PARAMETER);
+    client.ep.connect(listener.address, listener.port, &[1; 224]).is(DAT_INVALID_PARAMETER);
     let request = client.ask(&listener, &[]);
-    request.accept(server.ep, &[1; 228]).is(DAT_INVALID_PARAMETER);
-    request.reject(&[2; 251]).ok();
-    assert_eq!(client.sees(DAT_CONNECTION_EVENT_PEER_REJECTED).private_data(), [2; 251]);
+    request.accept(server.ep, &[1; 224]).is(DAT_INVALID_PARAMETER);
+    request.reject(&[2; 247]).ok();
+    assert_eq!(client.sees(DAT_CONNECTION_EVENT_PEER_REJECTED).private_data(), [2; 247]);
     ok!(dat_ep_reset(*client.ep));
-    for size in [0, 1, 227] {
+    for size in [0, 1, 223] {
         connect_with_data(&client, &server, size);
         part(&client, &server);
     }
@@ -347,7 +347,7 @@ fn a_peer_that_does_not_agree_runs_plain_with_one_warning() {
 fn the_tcp_transport_strips_an_offer() {
     let client = Ia::open_entry(&entry()).unwrap().side();
     let server = Ia::open_entry(&over_tcp()).unwrap().side();
-    connect_with_data(&client, &server, 227);
+    connect_with_data(&client, &server, 223);
     client.tell(&server, b"plain");
 }
 
@@ -380,11 +380,7 @@ fn connections_leave_nothing_behind() {
         client.requests.completes(0, 1600);
         client.ep.recv(list(&client), 2).ok();
     };
-    (0..5).for_each(|_| round());
-    let before = Footprint::now();
-    (0..20).for_each(|_| round());
-    // The test's own buffers are never unmapped, and lie between the provider's mappings.
-    Footprint { mappings: before.mappings + 40, ..before }.assert_flat(32 * 1024);
+    assert_no_leak(8, round);
 }
 
 fn other_fabrics_are_unchanged() {

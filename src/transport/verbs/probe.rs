@@ -35,6 +35,10 @@ const DESCRIPTORS_TO_LOOK: usize = 6;
 const INFINIBAND_PRIVATE_DATA: PrivateDataLimits =
     PrivateDataLimits { connect: 56, accept: 196, reject: 148 };
 
+/// Soft-iWARP adds the four bytes of MPA revision 2 to a length that it keeps in eight bits.
+const IWARP_PRIVATE_DATA: PrivateDataLimits =
+    PrivateDataLimits { connect: 251, accept: 251, reject: 251 };
+
 pub struct Found {
     pub address: SocketAddr,
     pub context: Raw<ibv_context>,
@@ -211,7 +215,7 @@ fn limits(device: &Device, status: &ibv_port_attr, reliable: bool, credits: bool
     let segments = device.segments.offered();
     let ours = 1 + assist::hidden_slots(device.segments, segments, credits);
     let before_trailer = |limit| limit - usize::from(credits) * trailer::LENGTH;
-    let iwarp = PrivateDataLimits::IWARP;
+    let iwarp = IWARP_PRIVATE_DATA;
     Limits {
         channels: number(stated.max_qp),
         depth: number(stated.max_qp_wr).saturating_sub(ours),
