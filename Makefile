@@ -51,9 +51,10 @@ test-fast: all packages-test
 
 # These need no guest either, but take longer or download Intel MPI.
 test-host: all packages-test
-	$(LAB)/mpi-run --prepare
-	$(LAB)/mpi-suite $(abspath target/release/libdaplrs.so) "127.0.0.1 0 transport=tcp"
+	$(LAB)/tcp-mpi
 	$(LAB)/tcp-capture
+	$(LAB)/memcheck
+	$(LAB)/models
 	$(LAB)/install-suite
 
 test-guest: all packages-test
