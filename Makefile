@@ -60,7 +60,10 @@ test-host: all packages-test
 test-guest: all packages-test
 	$(LAB)/mpi-run --prepare
 	$(LAB)/consumer-suite
-	$(LAB)/rdma-vm $(LAB)/verbs-suite stock mixed
+	$(LAB)/fault-suite devices
+	$(LAB)/fault-suite links
+	$(LAB)/rdma-vm $(LAB)/verbs-suite stock
+	$(LAB)/rdma-vm $(LAB)/verbs-suite mixed
 	$(LAB)/rdma-vm $(LAB)/verbs-suite mpi
 	$(LAB)/verbs-suite pair
 	$(LAB)/iwarp-suite
@@ -95,7 +98,8 @@ packages-test:
 bench: all
 	@scripts/install-packages bench
 	$(LAB)/mpi-run --prepare
-	python3 bench/run.py $(BENCH)
+	python3 bench/run.py
+	bench/credits
 
 soak: all packages-test
 	$(LAB)/soak
