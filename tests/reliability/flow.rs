@@ -182,6 +182,9 @@ impl Flow {
     #[track_caller]
     pub fn run(&mut self, count: u64) {
         let goal = self.received + count;
+        if fabric() == Fabric::Iwarp && self.sent == 0 {
+            self.get_through();
+        }
         self.run_until(|it| it.received >= goal);
         self.feed();
     }
@@ -244,6 +247,23 @@ impl Flow {
             self.receives.post(RECEIVE | round, 0, round);
         }
         status
+    }
+
+    /// Soft-iWARP's kernel overlooks frames that arrive during the server's accept, until another
+    /// does. So the first round goes alone, and a silence is broken with a write.
+    #[track_caller]
+    fn get_through(&mut self) {
+        let (rounds, start) = (std::mem::replace(&mut self.rounds, 1), Instant::now());
+        while self.received == 0 {
+            assert!(self.end.is_none() && start.elapsed() < PATIENCE, "the first round is lost");
+            if !self.step(25 * A_WHILE) && self.established {
+                crate::scale::record("a first message waited for a second");
+                // No round with a write uses this slot.
+                let unused = self.theirs().remote(self.slot(Slot::Written, 0, 1));
+                self.post(Dto::Write(unused), 0..1, false, None);
+            }
+        }
+        self.rounds = rounds;
     }
 
     #[track_caller]
