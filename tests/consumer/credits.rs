@@ -379,6 +379,9 @@ fn connections_leave_nothing_behind() {
         (0..3).for_each(|id| client.ep.send(list(&client), id).ok());
         client.requests.completes(0, 1600);
         client.ep.recv(list(&client), 2).ok();
+        let buffers = [client.buffer, server.buffer];
+        drop((client, server));
+        buffers.into_iter().for_each(Buffer::unmap);
     };
     assert_no_leak(8, round);
 }

@@ -11,7 +11,11 @@ const ON_FABRICS: &[(&str, &[Fabric], &str)] = &[
         &[Tcp],
         "no memory is locked",
     ),
-    ("variables::cm_tos_marks_outgoing_connections", &[Roce], "one guest has no packet to look at"),
+    (
+        "variables::cm_tos_marks_outgoing_connections",
+        &[Roce, Iwarp],
+        "one guest has no RoCE packet to look at, and siw does not mark its socket",
+    ),
     ("transfers::a_send_waits_for_a_late_receive", &[Iwarp], "iWARP ends the connection instead"),
     ("extensions::a_write_with_immediate_uses_up_a_receive", &[Iwarp], "it has no immediates"),
     ("extensions::atomics_return_the_old_value", &[Iwarp], "it has no atomics"),

@@ -14,7 +14,7 @@ pub fn pattern(seed: u8, length: usize) -> Vec<u8> {
     bytes
 }
 
-/// Fresh zeroed pages, which are never unmapped. With `at`, they replace the pages there.
+/// Fresh zeroed pages, which stay until [`Buffer::unmap`]. With `at`, they replace the pages there.
 pub fn map_pages(at: Option<u64>, length: usize) -> u64 {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | at.map_or(0, |_| libc::MAP_FIXED);
     let rights = libc::PROT_READ | libc::PROT_WRITE;
@@ -32,6 +32,14 @@ pub struct Buffer {
     pub length: usize,
     pub lkey: DAT_LMR_CONTEXT,
     pub rkey: DAT_RMR_CONTEXT,
+}
+
+impl Buffer {
+    /// For a buffer of fresh pages whose LMR is gone.
+    pub fn unmap(self) {
+        // SAFETY: no reference points into such pages.
+        assert_eq!(unsafe { libc::munmap(self.address as _, self.length) }, 0);
+    }
 }
 
 impl Ia {
