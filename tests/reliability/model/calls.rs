@@ -234,6 +234,8 @@ impl World {
         let never = Work::Plain(usize::MAX);
         if self.post(index, Dto::Read(gone.remote(0..8)), &ours.at(sink..sink + 8), never) {
             self.doom(index);
+            // Soft-RoCE tells only the reader, in its completion. The peer hears once that is taken.
+            self.await_dues(index);
             self.settle();
         }
     }

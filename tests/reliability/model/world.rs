@@ -205,16 +205,15 @@ impl World {
 
     /// Waits for every event that is due.
     pub fn settle(&mut self) {
-        for index in 0..ENDS {
-            while let Some(end) = self.ends[index].as_ref().filter(|end| end.is_owed_an_event()) {
-                let evd = end.evd;
-                assert!(
-                    self.take(index % 2, evd, Some(PATIENCE)),
-                    "endpoint {index} waits in vain"
-                );
-            }
-        }
+        (0..ENDS).for_each(|index| self.await_dues(index));
         (0..4).for_each(|evd| self.drain(evd / 2, evd % 2));
+    }
+
+    pub fn await_dues(&mut self, index: usize) {
+        while let Some(end) = self.ends[index].as_ref().filter(|end| end.is_owed_an_event()) {
+            let evd = end.evd;
+            assert!(self.take(index % 2, evd, Some(PATIENCE)), "endpoint {index} waits in vain");
+        }
     }
 
     /// Books an event, if one comes. With no timeout it dequeues.
