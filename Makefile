@@ -59,17 +59,17 @@ test-host: all packages-test
 
 test-guest: all packages-test
 	$(LAB)/mpi-run --prepare
+	$(LAB)/overhead --check libdaplofa.so.2 target/release/libdaplrs.so
+	$(LAB)/rdma-vm $(LAB)/dtest-rs-suite
+	$(LAB)/verbs-suite pair
 	$(LAB)/consumer-suite
 	$(LAB)/fault-suite devices
 	$(LAB)/fault-suite links
 	$(LAB)/rdma-vm $(LAB)/verbs-suite stock
 	$(LAB)/rdma-vm $(LAB)/verbs-suite mixed
 	$(LAB)/rdma-vm $(LAB)/verbs-suite mpi
-	$(LAB)/verbs-suite pair
 	$(LAB)/iwarp-suite
-	$(LAB)/rdma-vm $(LAB)/dtest-rs-suite
 	$(LAB)/tcp-interop
-	$(LAB)/overhead --check libdaplofa.so.2 target/release/libdaplrs.so
 
 lint: packages-test $(VENV)/mypy target/daplrs.h
 	$(CARGO) fmt --all --check

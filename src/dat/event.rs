@@ -1,6 +1,9 @@
 //! Events as an EVD keeps them, and their translation to `DAT_EVENT`.
 
-use std::{mem::MaybeUninit, ptr};
+use std::{
+    mem::{MaybeUninit, offset_of},
+    ptr,
+};
 
 use dat_sys::*;
 
@@ -103,16 +106,24 @@ impl Transfer {
     /// Writes only the fields that a completion without extension data has.
     #[inline(always)]
     pub fn write_plain(&self, evd: DAT_EVD_HANDLE, out: &mut MaybeUninit<DAT_EVENT>) {
+        const {
+            let operation = offset_of!(DAT_DTO_COMPLETION_EVENT_DATA, operation);
+            assert!(operation % 8 == 0);
+            assert!(offset_of!(DAT_DTO_COMPLETION_EVENT_DATA, rmr_context) == operation + 4);
+        }
         let event = out.as_mut_ptr();
         // SAFETY: the fields lie within `out`, and none is read.
         unsafe {
             (*event).event_number = DAT_DTO_COMPLETION_EVENT;
             (*event).evd_handle = evd;
-            (*event).event_data.dto_completion_event_data = self.data();
+            let data = &raw mut (*event).event_data.dto_completion_event_data;
+            ((*data).ep_handle, (*data).user_cookie.as_64) = (self.ep.raw(), self.cookie);
+            ((*data).status, (*data).transfered_length) = (self.status, self.length);
+            // With the RMR context of 0 that follows it, in one little-endian store.
+            (&raw mut (*data).operation).cast::<u64>().write(self.operation.into());
         }
     }
 
-    #[inline(always)]
     fn data(&self) -> DAT_DTO_COMPLETION_EVENT_DATA {
         let invalidated = self.operation == DAT_DTO_RECEIVE_WITH_INVALIDATE;
         DAT_DTO_COMPLETION_EVENT_DATA {

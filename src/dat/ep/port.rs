@@ -149,7 +149,8 @@ impl<T: Transport> Port<T> {
     #[inline(never)]
     fn retract(&self, error: Error) -> Error {
         self.ring.retract();
-        error
+        // Or the caller keeps the error in a register that every post must then save.
+        std::hint::black_box(error)
     }
 
     /// Makes sure that a completion follows the last request, even if that is a suppressed one.

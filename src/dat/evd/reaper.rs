@@ -21,7 +21,7 @@ use crate::{
     transport::{Completion, Completions, Flags, Outcome, Status, Transport},
 };
 
-const BATCH: usize = 16;
+const BATCH: usize = 32;
 
 // An id is a member's index (23 bits), its generation (8 bits) and the operation's
 // number (32 bits). Index 0 means a receive of an SRQ, and the number is then the SRQ's slot.
