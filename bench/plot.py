@@ -4,8 +4,8 @@ from html import escape
 from math import log2
 from statistics import median
 
-LABELS, OCTAVE, STEP, TOP = 400, 80, 26, 36
-TICKS = (0.5, 1, 2, 4, 8, 16)
+LABELS, OCTAVE, STEP, TOP = 400, 55, 26, 36
+TICKS = (0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32)
 
 
 def place(ratio: float) -> float:
