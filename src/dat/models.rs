@@ -137,7 +137,7 @@ fn a_ring_reuses_no_slot_before_its_completion_is_read() {
         let reaper = |rig: &Rig| {
             for cookie in 1..=3 {
                 let number = completions.recv().unwrap();
-                assert!(rig.ring.may_hold(number));
+                assert!(rig.ring.holds(number));
                 assert_eq!(rig.ring.get(number).cookie, cookie);
                 rig.ring.finish(number);
                 // The completion may have overtaken its post.
