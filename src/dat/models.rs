@@ -140,7 +140,6 @@ fn a_ring_reuses_no_slot_before_its_completion_is_read() {
                 assert!(rig.ring.holds(number));
                 assert_eq!(rig.ring.get(number).cookie, cookie);
                 rig.ring.finish(number);
-                // The completion may have overtaken its post.
                 assert!(rig.ring.outstanding() <= 1);
             }
         };
