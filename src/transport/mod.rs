@@ -52,6 +52,8 @@ pub trait Transport: Sized + Send + Sync + 'static {
     type Window: Keys + Send + Sync;
     type Completions: Completions;
     type SharedQueue: SharedQueue;
+    /// What a channel needs that takes long to make, and that holds no port.
+    type Queues: Send + Sync;
     type Channel: Channel<Window = Self::Window>;
     type Listener: Listener;
     type Request: Request;
@@ -91,17 +93,18 @@ pub trait Transport: Sized + Send + Sync + 'static {
         observer: Observer<SharedQueueEvent>,
     ) -> Result<Self::SharedQueue>;
 
-    /// Proves that a channel of this shape can be made. Adapters refuse some sizes that are within
-    /// their stated limits.
-    fn check_shape(&self, shape: &Shape) -> Result<()>;
+    /// May refuse sizes that are within the stated limits, as adapters do.
+    fn create_queues(&self, plan: &ChannelPlan<'_, Self>) -> Result<Self::Queues>;
 
     /// Makes a channel that takes receives at once, and will answer `request` or else connect.
-    /// Everything that can run out is taken here. On failure the request is as it was; one that
-    /// its peer has withdrawn may give `Error::PEER_GONE`.
+    /// `queues` were made for the same plan. Everything else that can run out is taken here. On
+    /// failure the request is as it was; one that its peer has withdrawn may give `Error::PEER_GONE`.
     fn create_channel(
         &self,
-        plan: ChannelPlan<'_, Self>,
+        plan: &ChannelPlan<'_, Self>,
+        queues: Self::Queues,
         request: Option<&Self::Request>,
+        observer: Observer<ChannelEvent>,
     ) -> Result<Self::Channel>;
 
     /// Listens on the adapter's address; port 0 takes any. A busy port gives `Error::PORT_TAKEN`.
@@ -211,7 +214,6 @@ pub struct ChannelPlan<'a, T: Transport> {
     pub receives: &'a T::Completions,
     /// Takes the place of the channel's own receive queue.
     pub shared: Option<&'a T::SharedQueue>,
-    pub observer: Observer<ChannelEvent>,
 }
 
 /// Receives that many channels draw on. One that a channel has begun to fill when it stops is

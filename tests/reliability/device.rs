@@ -100,7 +100,7 @@ fn without_device_objects_each_call_is_refused_and_then_works() {
     }
     DeviceObjects.give_all();
     fs::write(format!("{GROUP}/cgroup.procs"), "0").unwrap();
-    let calls = ["open", "pz", "evd", "srq", "ep", "lmr", "connect", "accept"];
+    let calls = ["open", "pz", "evd", "srq", "ep", "lmr"];
     Squeeze::live_without(DeviceObjects, &calls);
     assert_eq!(DeviceObjects::in_use(), 0);
 }

@@ -26,7 +26,7 @@ use crate::{
     logging::CONNECTION,
     sync::Backoff,
     sys::{Sleeper, SockAddr, ensure_spare},
-    transport::{Channel, ChannelEvent, ChannelPlan, Flush, Observer, Request, Status, Transport},
+    transport::{Channel, ChannelEvent, Flush, Observer, Request, Status, Transport},
 };
 
 /// How long we wait for a device to flush a stopped channel, before we do without.
@@ -170,8 +170,8 @@ impl<T: Transport> Ep<T> {
         Ok(channel)
     }
 
-    fn make_link(&self, state: &State<T>, request: Option<&T::Request>) -> Result<Link<T>> {
-        let (setup, attempt, this) = (&state.setup, state.attempt, self.this.clone());
+    fn make_link(&self, state: &mut State<T>, request: Option<&T::Request>) -> Result<Link<T>> {
+        let (attempt, this) = (state.attempt, self.this.clone());
         let observer = Observer::new(move |event| {
             let Some(ep) = this.upgrade() else { return };
             if let Ok(mut state) = ep.state()
@@ -180,23 +180,9 @@ impl<T: Transport> Ep<T> {
                 ep.observe(&mut state, event);
             }
         });
-        let pz = setup.pz.as_ref().ok_or(Error::state(DAT_INVALID_STATE_EP_PZ))?;
-        let (requests, receives) = (setup.requests.completions()?, setup.receives.completions()?);
-        let channel = {
-            let shared =
-                setup.srq.as_ref().map(|srq| srq.queue_for(&setup.receives.evd)).transpose()?;
-            let plan = ChannelPlan::<T> {
-                zone: &*pz.zone.get()?,
-                shape: setup.shape,
-                requests: &requests,
-                receives: &receives,
-                shared: shared.as_deref(),
-                observer,
-            };
-            Arc::new(self.core.ia.transport()?.create_channel(plan, request)?)
-        };
+        let channel = Arc::new(state.setup.create_channel(&self.core.ia, request, observer)?);
 
-        let shape = setup.shape;
+        let (setup, shape) = (&state.setup, state.setup.shape);
         let ring = setup.requests.open_ring(shape.requests.depth, self)?;
         let requests = Port { channel: channel.clone(), ring, rules: state.request_rules() };
         let open_receives = || {

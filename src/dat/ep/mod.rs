@@ -1,7 +1,7 @@
 //! Endpoints.
 //!
-//! An unconnected endpoint is its setup and its early receives. It holds no port and no queue pair:
-//! the thread that calls connect or accept makes a channel, and the connection's end drops it.
+//! An unconnected endpoint is its setup and its early receives. It holds no port: the thread that
+//! calls connect or accept makes a channel, and the connection's end drops it.
 
 mod connection;
 mod machine;

@@ -16,7 +16,7 @@ use crate::{
         within,
     },
     error::{Error, Result, ensure},
-    transport::{Limits, QueueShape, Shape, Transport},
+    transport::{ChannelEvent, ChannelPlan, Limits, Observer, QueueShape, Shape, Transport},
 };
 
 const DEFAULT_DEPTH: u32 = 16;
@@ -144,6 +144,9 @@ impl Attributes {
 pub struct Setup<T: Transport> {
     pub attributes: Attributes,
     pub shape: Shape,
+    /// Made ahead, so that the device refuses them in the call that asks for them, and a peer that
+    /// connects need not wait for them.
+    queues: Option<T::Queues>,
     /// Only an endpoint that we made for a request starts without one.
     pub pz: Option<Used<Pz<T>>>,
     pub receives: Stream<T>,
@@ -194,8 +197,44 @@ impl<T: Transport> Setup<T> {
         if srq.is_some() {
             shape.receives = QueueShape { depth: 0, segments: 1 };
         }
-        ia.transport()?.check_shape(&shape)?;
-        Ok(Self { attributes, shape, pz, receives, requests, connection_evd, srq })
+        let mut setup =
+            Self { attributes, shape, queues: None, pz, receives, requests, connection_evd, srq };
+        if setup.pz.is_some() {
+            setup.queues = Some(setup.with_plan(ia, T::create_queues)?);
+        }
+        Ok(setup)
+    }
+
+    /// The first channel takes the queues that were made with the setup. A later one gets new ones.
+    pub fn create_channel(
+        &mut self,
+        ia: &Ia<T>,
+        request: Option<&T::Request>,
+        observer: Observer<ChannelEvent>,
+    ) -> Result<T::Channel> {
+        let queues = self.queues.take();
+        self.with_plan(ia, |transport, plan| {
+            let queues = queues.map_or_else(|| transport.create_queues(plan), Ok)?;
+            transport.create_channel(plan, queues, request, observer)
+        })
+    }
+
+    fn with_plan<R>(
+        &self,
+        ia: &Ia<T>,
+        make: impl FnOnce(&T, &ChannelPlan<'_, T>) -> Result<R>,
+    ) -> Result<R> {
+        let pz = self.pz.as_ref().ok_or(Error::state(DAT_INVALID_STATE_EP_PZ))?;
+        let (requests, receives) = (self.requests.completions()?, self.receives.completions()?);
+        let shared = self.srq.as_ref().map(|srq| srq.queue_for(&self.receives.evd)).transpose()?;
+        let plan = ChannelPlan {
+            zone: &*pz.zone.get()?,
+            shape: self.shape,
+            requests: &*requests,
+            receives: &*receives,
+            shared: shared.as_deref(),
+        };
+        make(&*ia.transport()?, &plan)
     }
 
     /// The objects as the consumer named them.

@@ -1,11 +1,9 @@
 //! Turns a transport's completions into events, each exactly once and in the order of its queue.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::sync::{Arc, Weak};
 
 use dat_sys::*;
+use rustc_hash::FxHashMap;
 
 use super::queue::Backlog;
 use crate::{
@@ -41,7 +39,7 @@ pub struct Reaper<T: Transport> {
     members: Vec<Member<T>>,
     vacancies: Vec<usize>,
     /// The endpoints that draw on an SRQ, by channel number.
-    pub shared: HashMap<u32, Sharer<T>>,
+    pub shared: FxHashMap<u32, Sharer<T>>,
 }
 
 struct Member<T: Transport> {
@@ -74,7 +72,7 @@ impl<T: Transport> Reaper<T> {
             batch: std::array::from_fn(|_| Completion::blank()),
             members: vec![Member::VACANT],
             vacancies: Vec::new(),
-            shared: HashMap::new(),
+            shared: FxHashMap::default(),
         }
     }
 

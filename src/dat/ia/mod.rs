@@ -3,16 +3,14 @@
 
 mod query;
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc, OnceLock, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc, OnceLock, Weak,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use dat_sys::*;
 use parking_lot::{MappedRwLockReadGuard, Mutex};
+use rustc_hash::FxHashMap;
 
 use self::query::NamedAttributes;
 use super::{
@@ -64,7 +62,7 @@ pub struct Ia<T: Transport> {
     pub(super) keys: Directory,
     transport: Held<T>,
     /// By handle. `None` once the IA is closed.
-    objects: Mutex<Option<HashMap<usize, Owned<T>>>>,
+    objects: Mutex<Option<FxHashMap<usize, Owned<T>>>>,
     async_evd: Held<OnceLock<Used<Evd<T>>>>,
     async_elsewhere: bool,
     discarding_evd: Mutex<Weak<Evd<T>>>,
@@ -133,7 +131,7 @@ impl<T: Transport> Ia<T> {
                 clock: Clock::default(),
                 keys: Directory::default(),
                 transport: Held::new(transport),
-                objects: Mutex::new(Some(HashMap::new())),
+                objects: Mutex::new(Some(FxHashMap::default())),
                 async_evd: Held::new(OnceLock::new()),
                 async_elsewhere: matches!(async_evd, AsyncEvd::Elsewhere),
                 discarding_evd: Mutex::default(),
@@ -168,7 +166,7 @@ impl<T: Transport> Ia<T> {
     pub fn close(&self, graceful: bool) -> Result<()> {
         let objects = {
             let mut objects = self.objects.lock();
-            let in_use = objects.iter().flat_map(HashMap::values).any(|owned| owned.is_consumers);
+            let in_use = objects.iter().flat_map(FxHashMap::values).any(|owned| owned.is_consumers);
             ensure(!(graceful && in_use), Error::state(DAT_INVALID_STATE_IA_IN_USE))?;
             objects.take().ok_or(CLOSED)?
         };
@@ -199,7 +197,7 @@ impl<T: Transport> Ia<T> {
         self.counting.store(counting, Relaxed);
         let objects: Vec<_> = {
             let objects = self.objects.lock();
-            objects.iter().flat_map(HashMap::values).map(|owned| owned.object.clone()).collect()
+            objects.iter().flat_map(FxHashMap::values).map(|owned| owned.object.clone()).collect()
         };
         objects.iter().for_each(|object| object.recount());
     }
@@ -243,7 +241,7 @@ impl<T: Transport> Ia<T> {
     /// The first object of this kind that `wanted` accepts.
     pub(super) fn find<O: Object>(&self, wanted: impl Fn(&O) -> bool) -> Option<Arc<O>> {
         let objects = self.objects.lock();
-        let all = objects.iter().flat_map(HashMap::values);
+        let all = objects.iter().flat_map(FxHashMap::values);
         all.filter_map(|owned| owned.object.core().handle.object()).find(|object| wanted(object))
     }
 

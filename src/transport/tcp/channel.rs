@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result, ensure},
-    transport::{self, ChannelEvent, ChannelPlan, Flush, QueueShape, Segment, Work},
+    transport::{self, ChannelEvent, ChannelPlan, Flush, Observer, QueueShape, Segment, Work},
 };
 
 const FULL: Error = Error::resources(DAT_RESOURCE_TEP);
@@ -33,8 +33,9 @@ pub struct Channel(Arc<Connection>);
 impl Channel {
     pub(super) fn new(
         adapter: &Tcp,
-        plan: ChannelPlan<'_, Tcp>,
+        plan: &ChannelPlan<'_, Tcp>,
         request: Option<&Request>,
+        observer: Observer<ChannelEvent>,
     ) -> Result<Self> {
         let (engine, attributes, mut shape) = (&adapter.engine, &adapter.attributes, plan.shape);
         let receives = match plan.shared {
@@ -62,7 +63,7 @@ impl Channel {
             requests: plan.requests.queue.promise(shape.requests.depth + 1)?,
             receives,
             shared: plan.shared.cloned(),
-            observer: plan.observer,
+            observer,
             wishes: Wishes { crc: adapter.crc, reads_in, reads_out },
             local_port: request.map_or(0, |request| request.offer.local_port()).into(),
             state: Mutex::new(State { phase, stream, burst: Burst::default() }),

@@ -22,16 +22,14 @@ use std::{
 
 use dat_sys::DAT_RESOURCE_DEVICE;
 use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
 use super::{
     duty::{BYTES_PER_POLL, Duty, TICK},
     limits::LINGER_AT_CLOSE,
     scheduling::prefer_short_slices,
-    stream::{
-        Pool,
-        memory::{Grants, NumberMap},
-    },
+    stream::{Pool, memory::Grants},
 };
 use crate::{
     error::{Error, Result},
@@ -68,7 +66,7 @@ pub struct Engine {
     control: OwnedFd,
     data: OwnedFd,
     bell: Bell,
-    sources: RwLock<NumberMap<Arc<dyn Source>>>,
+    sources: RwLock<FxHashMap<u32, Arc<dyn Source>>>,
     last_token: AtomicU32,
     timers: Mutex<Timers>,
     /// `None` once the provider thread has ended.
@@ -85,7 +83,7 @@ pub struct Engine {
 #[derive(Default)]
 struct Timers {
     by_time: BTreeSet<(Instant, u32)>,
-    by_token: NumberMap<Instant>,
+    by_token: FxHashMap<u32, Instant>,
 }
 
 /// What one pass over the sockets came to.

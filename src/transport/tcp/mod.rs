@@ -44,8 +44,8 @@ use self::{
     socket::Socket,
 };
 use super::{
-    Access, Attributes, Channel as _, ChannelPlan, Fabric, Fault, Features, Observer, QueueShape,
-    Shape, SharedQueueEvent, Transport,
+    Access, Attributes, Channel as _, ChannelEvent, ChannelPlan, Fabric, Fault, Features, Observer,
+    QueueShape, SharedQueueEvent, Transport,
     place::{Place, unusable},
 };
 use crate::{
@@ -74,6 +74,8 @@ impl Transport for Tcp {
     type Window = Region;
     type Completions = Completions;
     type SharedQueue = SharedQueue;
+    /// Ours are only memory, and quickly made.
+    type Queues = ();
     type Channel = Channel;
     type Listener = Listener;
     type Request = Request;
@@ -128,17 +130,18 @@ impl Transport for Tcp {
         SharedQueue::new(self.engine.clone(), zone.0, shape, observer)
     }
 
-    /// Every shape within the limits can be made.
-    fn check_shape(&self, _: &Shape) -> Result<()> {
+    fn create_queues(&self, _: &ChannelPlan<'_, Self>) -> Result<()> {
         Ok(())
     }
 
     fn create_channel(
         &self,
-        plan: ChannelPlan<'_, Self>,
+        plan: &ChannelPlan<'_, Self>,
+        (): (),
         request: Option<&Request>,
+        observer: Observer<ChannelEvent>,
     ) -> Result<Channel> {
-        Channel::new(self, plan, request)
+        Channel::new(self, plan, request, observer)
     }
 
     fn listen(&self, port: u16, observer: Observer<Request>) -> Result<Listener> {

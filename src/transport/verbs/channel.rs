@@ -22,12 +22,15 @@ use super::{
     connection::Connection,
     listener::Request,
     memory::{TiedWindows, Window},
-    queue_pair::{Poster, QueuePair, checked},
+    poster::{Poster, checked},
+    queue_pair::{QueuePair, Queues},
 };
 use crate::{
     error::{Error, Result},
     sync::Backoff,
-    transport::{self, ChannelEvent, ChannelPlan, Flags, Flush, Operation, Segment, Work},
+    transport::{
+        self, ChannelEvent, ChannelPlan, Flags, Flush, Observer, Operation, Segment, Work,
+    },
 };
 
 /// The largest count there is. For a receiver that is not ready, it means "for ever".
@@ -76,8 +79,10 @@ impl Shortcut {
 impl Channel {
     pub fn new(
         verbs: &Verbs,
-        plan: ChannelPlan<'_, Verbs>,
+        plan: &ChannelPlan<'_, Verbs>,
+        queues: Queues,
         request: Option<&Request>,
+        observer: Observer<ChannelEvent>,
     ) -> Result<Self> {
         let limits = &verbs.attributes.limits;
         let (id, terms) = match request {
@@ -104,14 +109,13 @@ impl Channel {
                 (Arc::new(id), terms)
             }
         };
-        let capacity = verbs.capacity(&plan.shape)?;
-        let queue_pair = Arc::new(QueuePair::new(id, &plan, capacity, verbs.qp_type)?);
-        let poster = Poster::new(&queue_pair, capacity.max_inline_data)?;
-        let assistant = Assistant::new(verbs, &plan, request, &queue_pair, poster.clone())?;
+        let queue_pair = Arc::new(QueuePair::new(queues, id)?);
+        let poster = Poster::new(&queue_pair)?;
+        let assistant = Assistant::new(verbs, plan, request, &queue_pair, &observer)?;
         let counts = assistant.as_ref().is_some_and(Assistant::counts);
         let observer = match &assistant {
-            Some(assistant) => assistant.intercept(plan.observer, &queue_pair.id),
-            None => plan.observer,
+            Some(assistant) => assistant.intercept(observer, &queue_pair.id),
+            None => observer,
         };
         Ok(Self {
             poster,
@@ -180,7 +184,7 @@ impl Channel {
             return Flush::Done;
         }
         // A receive from a shared queue may still be completing, and no ring of the caller's says so.
-        if halted && queue_pair.shared.is_some() {
+        if halted && queue_pair.queues.shared.is_some() {
             await_device(|| {
                 device.asynchronous.fetch(device);
                 self.connection.has_left_shared_queue.load(Relaxed)

@@ -12,7 +12,7 @@ use std::{
 use parking_lot::Mutex;
 use rdma_sys::*;
 
-use super::{Raw, cm_result, set_nonblocking};
+use super::{Raw, cm_result, set_nonblocking, verbs_result};
 use crate::sys::SockAddr;
 
 const RDMA_OPTION_ID: c_int = 0;
@@ -209,28 +209,31 @@ impl Id {
         cm_result(unsafe { rdma_resolve_route(self.raw.get(), timeout_ms.cast_signed()) })
     }
 
+    /// Readies a new queue pair for receives, and leaves its later states to librdmacm. This is
+    /// `rdma_create_qp` for a queue pair that is older than its identifier.
+    ///
     /// # Safety
-    /// The pointers in `wanted` are valid and outlive the queue pair, which the caller destroys after
-    /// [`Self::forget_queue_pair`]. The identifier has no queue pair.
-    pub unsafe fn create_queue_pair(
-        &self,
-        zone: Raw<ibv_pd>,
-        wanted: &mut ibv_qp_init_attr,
-    ) -> io::Result<Raw<ibv_qp>> {
+    /// The queue pair is alive until [`Self::forget_queue_pair`], and the identifier has no other.
+    pub unsafe fn adopt_queue_pair(&self, queue_pair: Raw<ibv_qp>) -> io::Result<()> {
         let _fetching = self.events.fetching.lock();
-        // SAFETY: the caller's promise.
+        let (id, queue_pair, mut mask) = (self.raw.get(), queue_pair.get(), 0);
+        // SAFETY: the caller's promise. No event is being fetched, and zeroes are valid attributes.
         unsafe {
-            cm_result(rdma_create_qp(self.raw.get(), zone.get(), wanted))?;
-            Raw::new((*self.raw.get()).qp)
+            if (*id).verbs != (*queue_pair).context {
+                return Err(io::Error::from_raw_os_error(libc::EINVAL));
+            }
+            let mut wanted = ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_INIT, ..mem::zeroed() };
+            cm_result(rdma_init_qp_attr(id, &mut wanted, &mut mask))?;
+            verbs_result(ibv_modify_qp(queue_pair, &mut wanted, mask))?;
+            (*id).qp = queue_pair;
         }
+        Ok(())
     }
 
     pub fn forget_queue_pair(&self) {
         let _fetching = self.events.fetching.lock();
         // SAFETY: the identifier is alive, and no event is being fetched.
-        unsafe {
-            ((*self.raw.get()).qp, (*self.raw.get()).srq) = (ptr::null_mut(), ptr::null_mut())
-        };
+        unsafe { (*self.raw.get()).qp = ptr::null_mut() };
     }
 
     /// On soft-iWARP this blocks until TCP has connected.

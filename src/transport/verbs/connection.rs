@@ -148,7 +148,7 @@ impl Connection {
             }),
         });
         device.route(connection.id.key(), Route::Connection(connection.clone()));
-        device.route(queue_pair.raw.key(), Route::QueuePair(Arc::downgrade(&connection)));
+        device.route(queue_pair.queues.raw.key(), Route::QueuePair(Arc::downgrade(&connection)));
         connection
     }
 

@@ -1,7 +1,6 @@
 //! A device, as all the adapters that are open on it share it: librdmacm opens each only once.
 
 use std::{
-    collections::HashMap,
     io, mem,
     net::SocketAddr,
     os::fd::BorrowedFd,
@@ -12,6 +11,7 @@ use std::{
 use dat_sys::{DAT_RESOURCE_DEVICE, DAT_RESOURCE_TEP};
 use parking_lot::Mutex;
 use rdma_sys::*;
+use rustc_hash::FxHashMap;
 
 use super::{
     Raw, assist,
@@ -53,7 +53,7 @@ pub struct Device {
     /// Moves held work on.
     pub clock: Clock,
     /// Who gets the events of an identifier, a queue pair or a shared queue, by its key.
-    pub routes: Mutex<HashMap<usize, Route>>,
+    pub routes: Mutex<FxHashMap<usize, Route>>,
     observers: Mutex<Vec<Weak<Observer<Fault>>>>,
     bench: Bench,
     /// Keeps the device open in librdmacm, and hears of its removal. Dropped last.
@@ -112,7 +112,7 @@ struct Bench {
     zone: Raw<ibv_pd>,
     completions: Raw<ibv_cq>,
     /// The inline size that was granted with a type and sizes.
-    trials: Mutex<HashMap<[u32; 6], u32>>,
+    trials: Mutex<FxHashMap<[u32; 6], u32>>,
 }
 
 impl Device {

@@ -1,7 +1,6 @@
 //! Protection domains, memory regions and memory windows.
 
 use std::{
-    collections::HashMap,
     io,
     ops::Range,
     ptr,
@@ -11,6 +10,7 @@ use std::{
 use dat_sys::{DAT_RESOURCE_MEMORY_REGION, DAT_RESOURCE_PROTECTION_DOMAIN};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use rdma_sys::*;
+use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
 
 use super::{Raw, destroyed, device::Device};
@@ -29,7 +29,7 @@ pub struct Zone {
 /// The consumer's regions by local key, each with its range and whether it may be written. When we
 /// copy a segment for the device, we make the device's checks.
 #[derive(Default)]
-pub struct Listed(HashMap<u32, (Range<u64>, bool)>);
+pub struct Listed(FxHashMap<u32, (Range<u64>, bool)>);
 
 impl Listed {
     pub fn allow(&self, segment: &Segment, is_write: bool) -> bool {

@@ -14,6 +14,7 @@ mod device;
 mod dialer;
 mod listener;
 mod memory;
+mod poster;
 mod probe;
 mod queue_pair;
 mod service;
@@ -30,11 +31,12 @@ use self::{
     device::Device,
     listener::{Listener, Request},
     memory::{Region, Window, Zone},
+    queue_pair::Queues,
     service::Service,
     shared_queue::SharedQueue,
 };
 use super::{
-    Access, Attributes, ChannelPlan, Fault, Observer, QueueShape, Shape, SharedQueueEvent,
+    Access, Attributes, ChannelEvent, ChannelPlan, Fault, Observer, QueueShape, SharedQueueEvent,
     Transport,
 };
 use crate::{
@@ -60,6 +62,7 @@ impl Transport for Verbs {
     type Window = Window;
     type Completions = Completions;
     type SharedQueue = SharedQueue;
+    type Queues = Queues;
     type Channel = Channel;
     type Listener = Listener;
     type Request = Request;
@@ -114,16 +117,19 @@ impl Transport for Verbs {
         SharedQueue::new(zone, shape, observer)
     }
 
-    fn check_shape(&self, shape: &Shape) -> Result<()> {
-        self.capacity(shape).map(drop)
+    fn create_queues(&self, plan: &ChannelPlan<'_, Self>) -> Result<Queues> {
+        let Attributes { max_inline, features, .. } = self.attributes;
+        Queues::new(plan, self.qp_type, features.credits, max_inline)
     }
 
     fn create_channel(
         &self,
-        plan: ChannelPlan<'_, Self>,
+        plan: &ChannelPlan<'_, Self>,
+        queues: Queues,
         request: Option<&Request>,
+        observer: Observer<ChannelEvent>,
     ) -> Result<Channel> {
-        Channel::new(self, plan, request)
+        Channel::new(self, plan, queues, request, observer)
     }
 
     fn listen(&self, port: u16, observer: Observer<Request>) -> Result<Listener> {
@@ -132,14 +138,6 @@ impl Transport for Verbs {
 }
 
 impl Verbs {
-    /// The sizes of a queue pair for `shape` that the device has been seen to grant.
-    fn capacity(&self, shape: &Shape) -> Result<rdma_sys::ibv_qp_cap> {
-        let Attributes { max_inline, features, .. } = self.attributes;
-        let wanted =
-            queue_pair::capacity(shape, self.device.segments, features.credits, max_inline);
-        self.device.prove(wanted, self.qp_type)
-    }
-
     /// A new identifier, bound to the adapter's address and `port`.
     fn bind(&self, port: u16) -> io::Result<Id> {
         let mut address = self.attributes.address;

@@ -15,7 +15,7 @@ use super::{
     completions::{Completions, Reservation},
     destroyed,
     memory::Zone,
-    queue_pair::{checked, receive_request},
+    poster::{checked, receive_request},
     service::Route,
     verbs_result,
 };

@@ -4,8 +4,6 @@
 //! needs the table exclusively, so once that is done nothing touches its memory.
 
 use std::{
-    collections::HashMap,
-    hash::{BuildHasherDefault, Hasher},
     marker::PhantomData,
     ops::Range,
     ptr,
@@ -15,31 +13,13 @@ use std::{
     },
 };
 
+use rustc_hash::FxHashMap;
+
 use super::super::wire::frame::{Atomic, Tag};
 use crate::transport::{Access, Segment};
 
-/// A map whose keys we choose ourselves, so that no peer can make them collide.
-pub type NumberMap<V> = HashMap<u32, V, BuildHasherDefault<Spread>>;
-
-#[derive(Default)]
-pub struct Spread(u64);
-
-impl Hasher for Spread {
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_u32(byte.into()));
-    }
-
-    fn write_u32(&mut self, number: u32) {
-        self.0 = (self.0 ^ u64::from(number)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
-
-/// An adapter's regions and windows, by key.
-pub type Grants = NumberMap<Grant>;
+/// An adapter's regions and windows, by key. We choose the keys, so no peer can make them collide.
+pub type Grants = FxHashMap<u32, Grant>;
 
 pub struct Grant {
     zone: u64,

@@ -5,7 +5,7 @@
 #![forbid(unsafe_code)]
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::VecDeque,
     mem,
     sync::{
         Weak,
@@ -14,6 +14,7 @@ use std::{
 };
 
 use rdma_sys::ibv_wc;
+use rustc_hash::FxHashMap;
 
 use crate::transport::Completion;
 
@@ -41,7 +42,7 @@ impl Tag {
 
 #[derive(Default)]
 pub struct Desk {
-    editors: HashMap<Tag, Weak<dyn Editor>>,
+    editors: FxHashMap<Tag, Weak<dyn Editor>>,
     /// Edited, and older than all that the device still has.
     ready: VecDeque<ibv_wc>,
 }

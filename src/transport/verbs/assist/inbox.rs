@@ -1,10 +1,11 @@
 //! Receives that are staged, or counted for `flow=credits`: a channel's, or a shared queue's.
 #![forbid(unsafe_code)]
 
-use std::{borrow::Cow, collections::HashMap, sync::Arc};
+use std::{borrow::Cow, sync::Arc};
 
 use parking_lot::Mutex;
 use rdma_sys::{ibv_wc, ibv_wc_opcode::IBV_WC_RECV, ibv_wc_status::*};
+use rustc_hash::FxHashMap;
 
 use super::{
     desk::{Editor, Tag},
@@ -30,14 +31,14 @@ pub struct Inbox {
 
 struct State {
     /// The caller's id for each token.
-    posted: HashMap<u32, (u64, Option<Staged>)>,
+    posted: FxHashMap<u32, (u64, Option<Staged>)>,
     last_token: u32,
     pool: Pool,
 }
 
 impl Inbox {
     pub fn new(zone: &Arc<Zone>, limit: u32, counter: Option<Arc<Outbox>>) -> Arc<Self> {
-        let state = State { posted: HashMap::new(), last_token: 0, pool: Pool::new(zone) };
+        let state = State { posted: FxHashMap::default(), last_token: 0, pool: Pool::new(zone) };
         let limit = limit as usize;
         Arc::new(Self { tag: Tag::unique(), limit, counter, state: Mutex::new(state) })
     }

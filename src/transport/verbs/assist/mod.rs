@@ -21,13 +21,8 @@ pub use self::{
     inbox::Inbox,
 };
 use super::{
-    Verbs,
-    cm::Id,
-    completions::Tap,
-    device::SegmentLimits,
-    listener::Request,
-    memory::Window,
-    queue_pair::{Poster, QueuePair},
+    Verbs, cm::Id, completions::Tap, device::SegmentLimits, listener::Request, memory::Window,
+    queue_pair::QueuePair,
 };
 use crate::{
     config::variables::warn_once,
@@ -73,7 +68,7 @@ impl Assistant {
         plan: &ChannelPlan<'_, Verbs>,
         request: Option<&Request>,
         queue_pair: &Arc<QueuePair>,
-        poster: Poster,
+        observer: &Observer<ChannelEvent>,
     ) -> Result<Option<Self>> {
         let (wanted, offer) = (verbs.attributes.features.credits, request.and_then(|it| it.offer));
         let trailer = match request {
@@ -94,7 +89,7 @@ impl Assistant {
         // Now, so that a post never needs a thread or a descriptor.
         verbs.device.clock.start()?;
         let credits = trailer.map(|_| Credits::new(plan.zone, plan.shared.is_none(), offer));
-        let outbox = Outbox::new(plan, queue_pair, poster, credits.transpose()?);
+        let outbox = Outbox::new(plan, queue_pair, credits.transpose()?, observer.clone())?;
         let inbox = Inbox::new(plan.zone, limits.others, trailer.map(|_| outbox.clone()));
         let is_used = trailer.is_some() || receives.segments > limits.others;
         let receives = is_used.then(|| {

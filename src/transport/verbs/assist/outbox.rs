@@ -25,13 +25,7 @@ use crate::{
     sys::Sleeper,
     transport::{
         ChannelEvent, ChannelPlan, Completion, Flush, Observer, Operation, Work,
-        verbs::{
-            Verbs,
-            completions::Tap,
-            device::Device,
-            memory::Window,
-            queue_pair::{Poster, QueuePair},
-        },
+        verbs::{Verbs, completions::Tap, device::Device, memory::Window, queue_pair::QueuePair},
     },
 };
 
@@ -80,12 +74,12 @@ impl Outbox {
     pub fn new(
         plan: &ChannelPlan<'_, Verbs>,
         queue_pair: &Arc<QueuePair>,
-        poster: Poster,
         credits: Option<Credits>,
-    ) -> Arc<Self> {
+        observer: Observer<ChannelEvent>,
+    ) -> Result<Arc<Self>> {
         let tag = Tag::unique();
         let state = State {
-            queue: SendQueue::new(queue_pair, plan.zone, poster, tag),
+            queue: SendQueue::new(queue_pair, plan.zone, tag)?,
             credits,
             held: VecDeque::new(),
             has_issued: false,
@@ -98,11 +92,11 @@ impl Outbox {
             this: this.clone(),
             device: queue_pair.device().clone(),
             completions: plan.requests.tap(),
-            observer: plan.observer.clone(),
+            observer,
             state: Mutex::new(Some(state)),
         });
         plan.requests.enrol(tag, outbox.clone());
-        outbox
+        Ok(outbox)
     }
 
     /// Says whether the next post must come here too, whatever its list.

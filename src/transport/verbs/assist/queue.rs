@@ -5,9 +5,10 @@
 //! reads: two ends that do so at once wait for ever.
 #![forbid(unsafe_code)]
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use dat_sys::DAT_COMPLETION_BARRIER_FENCE_FLAG;
+use rustc_hash::FxHashMap;
 
 use super::{
     desk::Tag,
@@ -20,7 +21,8 @@ use crate::{
         verbs::{
             device::SegmentLimits,
             memory::{Window, Zone},
-            queue_pair::{Poster, QueuePair},
+            poster::Poster,
+            queue_pair::QueuePair,
         },
     },
 };
@@ -34,7 +36,7 @@ pub struct SendQueue {
     tag: Tag,
     limits: SegmentLimits,
     /// What each of our completions will mean, by token.
-    charges: HashMap<u32, Charge>,
+    charges: FxHashMap<u32, Charge>,
     last_token: u32,
     spare_slots: u32,
     /// The caller's request whose failure was last reported.
@@ -98,20 +100,21 @@ impl Request {
 }
 
 impl SendQueue {
-    pub fn new(queue_pair: &Arc<QueuePair>, zone: &Arc<Zone>, poster: Poster, tag: Tag) -> Self {
-        Self {
+    pub fn new(queue_pair: &Arc<QueuePair>, zone: &Arc<Zone>, tag: Tag) -> Result<Self> {
+        let poster = Poster::new(queue_pair)?;
+        Ok(Self {
             hidden: poster.for_hidden_work(),
             poster,
             tag,
             limits: zone.device.segments,
-            charges: HashMap::new(),
+            charges: FxHashMap::default(),
             last_token: 0,
             spare_slots: SPARE_SLOTS,
             failed: None,
             reads: zone.device.is_soft_iwarp.then(Reads::default),
             queue_pair: queue_pair.clone(),
             pool: Pool::new(zone),
-        }
+        })
     }
 
     pub fn has_reads_in_flight(&self) -> bool {
