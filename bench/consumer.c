@@ -7,6 +7,7 @@
  *
  * poll and wait exchange sends. spin exchanges RDMA writes and watches the last byte, with no DAT
  * call meanwhile. IDLE more connections share the EVD and carry nothing. */
+#define _GNU_SOURCE
 #include <dat2/udat.h>
 #include <malloc.h>
 #include <stdint.h>
@@ -14,15 +15,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "common.h"
 
 enum { PATIENCE_US = 60000000, IDLE_DEPTH = 16, DEPTH = 256, BURST = 100, PAGE = 4096 };
 enum { SENT, RECEIVED };
-
-#define EXPECT(condition) \
-    ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), exit(1)))
-#define OK(call) EXPECT((call) == DAT_SUCCESS)
 
 static int is_server, blocks;
 static DAT_IA_HANDLE ia;
@@ -33,12 +31,6 @@ static DAT_IA_ADDRESS_PTR address;
 static DAT_CONN_QUAL qualifier;
 static DAT_LMR_TRIPLET inbox, outbox;
 static DAT_RMR_TRIPLET own_inbox, peer_inbox;
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + time.tv_nsec * 1e-9;
-}
 
 static double heap(void) {
     struct mallinfo2 info = mallinfo2();
@@ -250,6 +242,8 @@ int main(int argc, char **argv) {
     is_server = fork() == 0;
     alarm(300);
     blocks = !strcmp(mode, "wait") || !strcmp(mode, "scale");
+    if (strcmp(mode, "scale"))
+        pin_to_processor(!is_server);
     set_up(argv[1], atol(argv[3]), count, pipe_ends);
     connect_all(&ep, 1, DEPTH);
     if (!strcmp(mode, "scale")) {

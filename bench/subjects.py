@@ -13,7 +13,9 @@ WORK = ROOT / "target/bench"
 OURS = Path(os.environ.get("DAPL_TEST_LIBRARY", ROOT / "target/release/libdaplrs.so"))
 STOCK = "libdaplofa.so.2"
 TCP = "127.0.0.1 0 transport=tcp"
-SECONDS = 1.0
+SECONDS = 0.4
+# Each end of a timed exchange has a processor to itself, as Intel MPI arranges for its ranks.
+CPUS = sorted(os.sched_getaffinity(0))[:2]
 LIMIT_SECONDS = 300
 NUMBER = r"[0-9.]+"
 
@@ -53,17 +55,21 @@ def is_listening(port: int) -> bool:
     return any(re.search(rf":{port:04X} 0+:0000 0A", table) for table in tables)
 
 
-def against(server: str, client: str, port: int | None = None, ends: bool = True) -> str:
+def against(
+    server: str, client: str, port: int | None = None, ends: bool = True, pinned: bool = True
+) -> str:
     """Run two commands, in which {port} stands for a free port, and return the client's output."""
     if port is None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
     quiet = subprocess.DEVNULL
-    with subprocess.Popen(server.format(port=port).split(), stdout=quiet, stderr=quiet) as process:
+    first, second = (f"taskset -c {cpu} " if pinned else "" for cpu in CPUS)
+    words = (first + server).format(port=port).split()
+    with subprocess.Popen(words, stdout=quiet, stderr=quiet) as process:
         try:
             while not is_listening(port) and process.poll() is None:
                 time.sleep(0.02)
-            output = run(client.format(port=port))
+            output = run((second + client).format(port=port))
             if ends:
                 process.wait(LIMIT_SECONDS)
             return output
@@ -113,7 +119,7 @@ def dtestcm(entry: str) -> list[float]:
     command = f"dtestcm -P {entry} -c 500 -w"
     stamp = 'while read -r line; do echo "$EPOCHREALTIME $line"; done'
     client = f"stdbuf -oL {command} -h 192.0.2.1 | bash -c '{stamp}'"
-    output = against(command, client, port=15828)
+    output = against(command, client, port=15828, pinned=False)
     connected = read(rf"^({NUMBER}) ALL 500 CONNECTED", output)
     ended = read(rf"^({NUMBER}) DAPL Connection Test Complete", output)
     return [read(rf"CPS +({NUMBER})", output), (ended - connected) / 500 * 1e6]

@@ -117,13 +117,16 @@ impl transport::Channel for Channel {
 
     #[inline]
     fn post(&self, work: Work<'_, Region>) -> Result<()> {
-        let state = &mut *self.0.state.lock();
+        let engine = &self.0.engine;
+        let (stays, mut state) = (engine.stays.note_post(work.length), self.0.state.lock());
         // SAFETY: as on a verbs device, the consumer vouches for what it sends inline.
         ensure(unsafe { state.stream.post(&work) }, FULL)?;
         if matches!(state.phase, Phase::Stopped) {
-            self.0.stop(state);
+            self.0.stop(&mut state);
         }
-        self.0.submit(state, work.length);
+        self.0.submit(&mut state, work.length);
+        drop(state);
+        stays.inspect(|&messages| engine.stays.stay(engine, messages));
         Ok(())
     }
 

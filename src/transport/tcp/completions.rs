@@ -11,18 +11,13 @@ use std::{
     time::Instant,
 };
 
-use rustix::event::epoll::EventFlags;
-
-use super::engine::{Engine, NOBODY, Progress};
+use super::{engine::Engine, lookout::Lookout};
 use crate::{
     error::Result,
     sync::Mutex,
     sys::{Bell, sleep_on},
     transport::{self, Completion, Outcome, Sleeper},
 };
-
-/// While one connection has all the traffic, one poll in this many asks epoll about the others.
-const OTHERS_EVERY: u32 = 8;
 
 #[derive(Clone, Copy)]
 pub struct Entry {
@@ -61,11 +56,7 @@ impl Completion for Entry {
 pub struct Completions {
     engine: Arc<Engine>,
     pub(super) queue: Arc<Queue>,
-    /// The connection in which epoll last found something.
-    latest: AtomicU32,
-    /// The same, if that happened twice running. Reading it unasked saves a system call a message.
-    favourite: AtomicU32,
-    polls: AtomicU32,
+    lookout: Lookout,
 }
 
 /// The side of a completion queue that connections see.
@@ -169,38 +160,13 @@ impl Drop for Promise {
 impl Completions {
     pub(super) fn new(engine: Arc<Engine>) -> Result<Self> {
         let queue = Arc::new(Queue { state: Mutex::default(), bell: Bell::new()? });
-        let [latest, favourite, polls] = [NOBODY, NOBODY, 0].map(AtomicU32::new);
-        Ok(Self { engine, queue, latest, favourite, polls })
+        Ok(Self { engine, queue, lookout: Lookout::default() })
     }
 
     /// What a connection does when an operation has succeeded.
     #[cfg(loom)]
     pub fn complete(&self, id: u64) {
         self.queue.push(Entry { id, ..Entry::blank() }, false);
-    }
-
-    #[inline]
-    fn look_at_sockets(&self) -> Progress {
-        let (favourite, polls) = (self.favourite.load(Relaxed), self.polls.load(Relaxed));
-        self.polls.store(polls.wrapping_add(1), Relaxed);
-        if favourite != NOBODY {
-            let progress = self.engine.serve(favourite, EventFlags::IN);
-            if !polls.is_multiple_of(OTHERS_EVERY) {
-                return progress;
-            }
-            self.engine.attend(progress);
-        }
-        self.ask_epoll()
-    }
-
-    fn ask_epoll(&self) -> Progress {
-        let progress = self.engine.serve_ready();
-        if progress.bytes > 0 {
-            let again = self.latest.load(Relaxed) == progress.token;
-            self.latest.store(progress.token, Relaxed);
-            self.favourite.store(if again { progress.token } else { NOBODY }, Relaxed);
-        }
-        progress
     }
 
     /// Blocks once. Says whether `bell` rang.
@@ -213,7 +179,7 @@ impl Completions {
         self.queue.change(|state| state.asleep = false);
         let [rang, _, sockets] = woken?;
         if sockets {
-            self.engine.attend(self.ask_epoll());
+            self.engine.attend(self.lookout.ask_epoll(&self.engine));
         }
         Ok(rang)
     }
@@ -228,8 +194,7 @@ impl transport::Completions for Completions {
         if count > 0 {
             return count;
         }
-        let progress = self.look_at_sockets();
-        self.engine.attend(progress);
+        self.engine.attend(self.lookout.look(&self.engine));
         self.queue.take(batch)
     }
 

@@ -391,6 +391,11 @@ impl Host for Surroundings<'_> {
     }
 
     #[inline]
+    fn note_message(&self) {
+        self.connection.engine.stays.count_message();
+    }
+
+    #[inline]
     fn request_done(&self, id: u64, outcome: Outcome) {
         let entry = Entry { id, outcome, length: 0, channel: self.connection.token };
         self.connection.requests.queue.push(entry, false);

@@ -29,6 +29,7 @@ use super::{
     duty::{BYTES_PER_POLL, Duty, TICK},
     limits::LINGER_AT_CLOSE,
     scheduling::prefer_short_slices,
+    stay::Stays,
     stream::{Pool, memory::Grants},
 };
 use crate::{
@@ -63,6 +64,7 @@ type Errand = Box<dyn FnOnce() + Send>;
 pub struct Engine {
     pub grants: RwLock<Grants>,
     pub pool: Pool,
+    pub stays: Stays,
     control: OwnedFd,
     data: OwnedFd,
     bell: Bell,
@@ -106,6 +108,7 @@ impl Engine {
         Ok(Self {
             grants: RwLock::default(),
             pool: Pool::default(),
+            stays: Stays::default(),
             control,
             data,
             bell,
@@ -296,7 +299,7 @@ impl Engine {
         let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
         wait(&self.control, timeout, |token, events| match token {
             BELL => self.bell.silence(),
-            DATA => drop(self.serve_ready()),
+            DATA => self.stays.observe(|| _ = self.serve_ready()),
             _ => drop(self.serve(token, events)),
         });
         let now = Instant::now();

@@ -3,6 +3,7 @@
 //! - [`wire`] is the byte formats, and [`stream`] the protocol of one connection. Neither does I/O.
 //! - [`dial`] and [`listener`] open connections, [`connection`] runs them, [`linger`] closes them.
 //! - [`engine`] holds the epoll sets and the provider thread, and [`duty`] says who serves them.
+//!   A caller does so through a [`lookout`], in a poll or when a post [`stay`]s.
 
 mod burst;
 mod channel;
@@ -14,10 +15,13 @@ mod engine;
 mod limits;
 mod linger;
 mod listener;
+mod lookout;
+mod rally;
 mod region;
 mod scheduling;
 mod shared_queue;
 mod socket;
+mod stay;
 mod stream;
 mod wire;
 

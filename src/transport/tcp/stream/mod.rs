@@ -53,6 +53,9 @@ pub trait Host {
     /// Moves one receive of a shared queue into the empty `receives`, if there is one.
     fn draw(&self, receives: &mut Ring<u64>);
 
+    /// The last frame of something that the consumer may wait for is about to be placed.
+    fn note_message(&self) {}
+
     fn request_done(&self, id: u64, outcome: Outcome);
 
     fn receive_done(&self, id: u64, outcome: Outcome, length: u32, solicited: bool);

@@ -154,6 +154,9 @@ impl<'a, H: Host> Arrival<'a, H> {
         if frame.message == Message::Terminate {
             return Err(Box::new(End::Terminated(Complaint::parse(rest))));
         }
+        if frame.last && !matches!(frame.message, Message::ReadRequest { .. }) {
+            self.host.note_message();
+        }
         self.place(frame, frame.length - rest.len(), rest, TAIL)?;
         let (memory, host, is_ready) = (self.memory(frame), self.host, self.is_ready_send(frame));
         let state = &mut *self.placement;
