@@ -149,8 +149,11 @@ impl Channel {
     ) -> Result<()> {
         let work = Work { id, operation, segments: &without_empty(segments), length, flags };
         let is_long = work.segments.len() > self.queue_pair.device().segments.of(&work.operation);
-        let needs_help = is_long || self.requests.is_barred() || self.is_ordered_by_us(&work);
-        match self.assistant.as_ref().filter(|_| needs_help) {
+        let needs_help = |assistant: &&Assistant| {
+            let must_wait = || self.requests.is_barred() && !assistant.lets_pass(&work);
+            is_long || self.is_ordered_by_us(&work) || must_wait()
+        };
+        match self.assistant.as_ref().filter(needs_help) {
             Some(assistant) => assistant.post(work).map(|again| self.requests.bar(again)),
             None => self.poster.post(work),
         }

@@ -6,7 +6,10 @@ use std::{
     net::SocketAddr,
     os::fd::{AsFd, BorrowedFd},
     ptr, slice,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicPtr, Ordering::Release},
+    },
 };
 
 use parking_lot::Mutex;
@@ -215,9 +218,9 @@ impl Id {
     /// # Safety
     /// The queue pair is alive until [`Self::forget_queue_pair`], and the identifier has no other.
     pub unsafe fn adopt_queue_pair(&self, queue_pair: Raw<ibv_qp>) -> io::Result<()> {
-        let _fetching = self.events.fetching.lock();
         let (id, queue_pair, mut mask) = (self.raw.get(), queue_pair.get(), 0);
-        // SAFETY: the caller's promise. No event is being fetched, and zeroes are valid attributes.
+        // SAFETY: the caller's promise, and zeroes are valid attributes. A fetch may see either
+        // value of the pointer, as it may during `rdma_create_qp`.
         unsafe {
             if (*id).verbs != (*queue_pair).context {
                 return Err(io::Error::from_raw_os_error(libc::EINVAL));
@@ -225,7 +228,7 @@ impl Id {
             let mut wanted = ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_INIT, ..mem::zeroed() };
             cm_result(rdma_init_qp_attr(id, &mut wanted, &mut mask))?;
             verbs_result(ibv_modify_qp(queue_pair, &mut wanted, mask))?;
-            (*id).qp = queue_pair;
+            AtomicPtr::from_ptr(&raw mut (*id).qp).store(queue_pair, Release);
         }
         Ok(())
     }

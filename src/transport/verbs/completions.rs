@@ -24,7 +24,7 @@ use rdma_sys::{ibv_wc_status::*, *};
 
 use super::{
     Raw,
-    assist::{Desk, Editor, Tag},
+    assist::{Counter, Desk, Editor, Tag},
     destroyed,
     device::Device,
     set_nonblocking, verbs_result,
@@ -51,21 +51,21 @@ pub struct Completions {
     /// Copies of what the common poll needs.
     first: Raw<ibv_cq>,
     poll: Poll,
-    /// There are several queues, or an editor.
+    /// There are several queues, or a tap.
     is_intricate: AtomicBool,
     group: Arc<Group>,
 }
 
-/// Lets our own threads empty the queues, beside the caller's polls.
+/// Lets us see completions before the caller does, and empty the queues beside its polls.
 pub struct Tap(Arc<Group>);
 
 struct Group {
     poll: Poll,
     /// Which queue is polled first, so that a busy one does not starve the rest.
     turn: AtomicUsize,
-    /// Held for every poll but the common one, which ends when the first editor comes.
+    /// Held for every poll but the common one, which ends with the first tap.
     desk: SpinLock<Desk>,
-    has_editors: AtomicBool,
+    is_tapped: AtomicBool,
     /// A list that only grows, so that polling needs no lock.
     first: Queue,
     /// Whether the last request for a notification was for solicited completions only. Held while
@@ -112,7 +112,7 @@ impl Completions {
                     poll,
                     turn: AtomicUsize::new(0),
                     desk: SpinLock::new(Desk::default()),
-                    has_editors: AtomicBool::new(false),
+                    is_tapped: AtomicBool::new(false),
                     first,
                     armed: Mutex::new(None),
                     channel,
@@ -152,21 +152,16 @@ impl Completions {
     }
 
     /// Comes while a channel is made. The caller's own lock then orders it before any poll that
-    /// could meet the editor's work.
-    pub fn enrol(&self, tag: Tag, editor: Arc<dyn Editor>) {
-        self.group.desk.lock().enrol(tag, Arc::downgrade(&editor));
-        self.group.has_editors.store(true, Release);
-        self.is_intricate.store(true, Release);
-    }
-
-    /// To be used only once an editor is enrolled.
+    /// could meet the channel's work.
     pub fn tap(&self) -> Tap {
+        self.group.is_tapped.store(true, Release);
+        self.is_intricate.store(true, Release);
         Tap(self.group.clone())
     }
 
     #[cold]
     fn poll_intricate(&self, batch: &mut [ibv_wc]) -> usize {
-        match self.group.has_editors.load(Acquire) {
+        match self.group.is_tapped.load(Acquire) {
             false => self.group.poll_all(batch),
             true => self.group.desk.lock().serve(batch, |batch| self.group.poll_all(batch)),
         }
@@ -174,6 +169,15 @@ impl Completions {
 }
 
 impl Tap {
+    pub fn enrol(&self, tag: Tag, editor: Arc<dyn Editor>) {
+        self.0.desk.lock().enrol(tag, Arc::downgrade(&editor));
+    }
+
+    /// `None` ends the counting.
+    pub fn count(&self, queue_pair: u32, counter: Option<Counter>) {
+        self.0.desk.lock().count(queue_pair, counter);
+    }
+
     /// Has all that the device has completed edited, and queues `after` behind it.
     pub fn drain(&self, after: impl IntoIterator<Item = ibv_wc>) {
         let mut desk = self.0.desk.lock();
@@ -239,7 +243,15 @@ impl Group {
         self.queues().find(|queue| queue.raw.get() == raw)
     }
 
+    #[inline]
     fn poll_all(&self, batch: &mut [ibv_wc]) -> usize {
+        match self.first.next.get() {
+            None => poll_one(self.poll, self.first.raw, batch).unwrap_or_else(|| self.complain()),
+            Some(_) => self.poll_in_turn(batch),
+        }
+    }
+
+    fn poll_in_turn(&self, batch: &mut [ibv_wc]) -> usize {
         let turn = self.turn.load(Relaxed);
         let order = self.queues().enumerate().skip(turn);
         let mut filled = 0;

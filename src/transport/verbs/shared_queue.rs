@@ -63,7 +63,7 @@ impl SharedQueue {
             Room { depth: shape.depth, granted: wanted.attr.max_wr, reservations: Vec::new() };
         Ok(Self {
             queue: Arc::new(Srq { raw, zone: zone.clone() }),
-            inbox: (shape.segments > limit).then(|| Inbox::new(zone, limit, None)),
+            inbox: (shape.segments > limit).then(|| Inbox::new(zone, limit)),
             room: Mutex::new(room),
         })
     }

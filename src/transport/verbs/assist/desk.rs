@@ -1,7 +1,7 @@
 //! Completions that need our attention before the caller may see them.
 //!
 //! Such work is posted under an id of ours: the top bit, its editor's [`Tag`] and a token of the
-//! editor's choice.
+//! editor's choice. Receives that only need counting keep the caller's id.
 #![forbid(unsafe_code)]
 
 use std::{
@@ -13,7 +13,7 @@ use std::{
     },
 };
 
-use rdma_sys::ibv_wc;
+use rdma_sys::{ibv_wc, ibv_wc_opcode::IBV_WC_RECV, ibv_wc_status::IBV_WC_SUCCESS};
 use rustc_hash::FxHashMap;
 
 use crate::transport::Completion;
@@ -25,6 +25,9 @@ pub trait Editor: Send + Sync {
     /// Makes `entry` the caller's, or returns false to drop it. Must not touch a completion queue.
     fn edit(&self, token: u32, entry: &mut ibv_wc) -> bool;
 }
+
+/// Hears of each receive of a queue pair that a message has used up. Must not touch a completion queue.
+pub type Counter = Box<dyn Fn() + Send>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tag(u32);
@@ -43,6 +46,8 @@ impl Tag {
 #[derive(Default)]
 pub struct Desk {
     editors: FxHashMap<Tag, Weak<dyn Editor>>,
+    /// By the number of the queue pair.
+    counters: FxHashMap<u32, Counter>,
     /// Edited, and older than all that the device still has.
     ready: VecDeque<ibv_wc>,
 }
@@ -53,6 +58,13 @@ impl Desk {
             self.editors.retain(|_, editor| editor.strong_count() > 0);
         }
         self.editors.insert(tag, editor);
+    }
+
+    pub fn count(&mut self, queue_pair: u32, counter: Option<Counter>) {
+        match counter {
+            Some(counter) => self.counters.insert(queue_pair, counter),
+            None => self.counters.remove(&queue_pair),
+        };
     }
 
     /// Fills the front of `batch` for the caller, and says how far.
@@ -99,6 +111,10 @@ impl Desk {
     }
 
     fn edit(&self, entry: &mut ibv_wc) -> bool {
+        let is_message = entry.status == IBV_WC_SUCCESS && entry.opcode & IBV_WC_RECV != 0;
+        if is_message && let Some(counter) = self.counters.get(&entry.qp_num) {
+            counter();
+        }
         let (tag, token) = ((entry.wr_id >> 32) as u32, entry.wr_id as u32);
         if tag & OURS == 0 {
             return true;

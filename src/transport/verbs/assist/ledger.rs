@@ -4,6 +4,13 @@
 //! the other has told it. Counts wrap.
 #![forbid(unsafe_code)]
 
+use std::sync::Arc;
+
+use crate::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// What is lent at a time towards a shared queue, which sets no limit.
+const PLENTY: u32 = 1 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Active,
@@ -28,21 +35,66 @@ pub struct Ledger {
     /// The peer's receives, unless they are an SRQ's, and our messages.
     allowed: Option<u32>,
     sent: u32,
-    /// Our receives: all, those that the peer knows of, and those that we have seen complete.
-    posted: u32,
+    /// The count that the peer has from us.
     told: u32,
-    used: u32,
+    pub receives: Arc<Receives>,
+}
+
+/// Our receives, which are counted without the ledger's lock.
+///
+/// The first untold receive always has the ledger consulted, so none is forgotten. A post and a
+/// completion that cross can only leave for later what was due now.
+#[derive(Debug, Default)]
+pub struct Receives {
+    untold: AtomicU32,
+    /// Those that the peer knows of and that we have not seen complete. Negative, as a signed
+    /// number, only if the peer sends without credit.
+    left: AtomicU32,
+}
+
+impl Receives {
+    /// Says whether to ask [`Ledger::due`].
+    #[inline]
+    pub fn note_posted(&self) -> bool {
+        self.untold.fetch_add(1, Relaxed) == 0 || self.due() == Due::Now
+    }
+
+    /// Says whether to ask [`Ledger::due`].
+    #[inline]
+    pub fn note_used(&self) -> bool {
+        self.left.fetch_sub(1, Relaxed);
+        self.due() == Due::Now
+    }
+
+    #[inline]
+    fn due(&self) -> Due {
+        match self.untold.load(Relaxed).cast_signed() {
+            0 => Due::Never,
+            untold if untold >= self.left.load(Relaxed).cast_signed() => Due::Now,
+            _ => Due::Later,
+        }
+    }
 }
 
 impl Ledger {
     pub fn new(role: Role) -> Self {
         let (has_heard, has_spoken) = (false, false);
-        Self { role, has_heard, has_spoken, allowed: Some(0), sent: 0, posted: 0, told: 0, used: 0 }
+        Self {
+            role,
+            has_heard,
+            has_spoken,
+            allowed: Some(0),
+            sent: 0,
+            told: 0,
+            receives: Arc::default(),
+        }
     }
 
     /// The count for our trailer.
     pub fn open(&mut self) -> u32 {
-        self.told = self.posted;
+        let untold = self.receives.untold.swap(0, Relaxed);
+        self.receives.left.fetch_add(untold, Relaxed);
+        self.told = self.told.wrapping_add(untold);
         self.told
     }
 
@@ -79,26 +131,24 @@ impl Ledger {
         self.sent = self.sent.wrapping_add(1);
     }
 
-    pub fn note_posted_receive(&mut self) {
-        self.posted = self.posted.wrapping_add(1);
+    /// Gives away all our credit. What is not spent comes back through [`Self::take_back`].
+    pub fn lend(&mut self) -> u32 {
+        let lent = self.allowed.map_or(PLENTY, |allowed| allowed.wrapping_sub(self.sent));
+        self.sent = self.sent.wrapping_add(lent);
+        lent
     }
 
-    pub fn note_used_receive(&mut self) {
-        self.used = self.used.wrapping_add(1);
+    pub fn take_back(&mut self, unspent: u32) {
+        self.sent = self.sent.wrapping_sub(unspent);
     }
 
     pub fn due(&self) -> Due {
-        let untold = self.posted.wrapping_sub(self.told);
-        // Negative only if the peer sends without credit.
-        let left = self.told.wrapping_sub(self.used).cast_signed();
-        match untold {
+        match self.receives.due() {
             _ if self.is_muted() => Due::Never,
             _ if !self.has_spoken => Due::Now,
-            1.. if untold.cast_signed() >= left => Due::Now,
-            1.. => Due::Later,
             // Soft-iWARP can overlook a frame that follows its MPA reply closely, until the next.
-            0 if !self.has_heard => Due::Later,
-            0 => Due::Never,
+            Due::Never if !self.has_heard => Due::Later,
+            due => due,
         }
     }
 }
@@ -106,6 +156,27 @@ impl Ledger {
 /// A count and its complement: neither an empty mailbox nor half of a write has that form.
 fn encode(count: u32) -> u64 {
     u64::from(count) << 32 | u64::from(!count)
+}
+
+#[cfg(loom)]
+mod models {
+    use super::*;
+    use crate::sync::primitives::{check, spawn};
+
+    #[test]
+    fn a_receive_that_is_posted_while_the_peer_is_told_is_not_forgotten() {
+        check(None, || {
+            let mut ledger = Ledger::new(Role::Active);
+            (0..8).for_each(|_| _ = ledger.receives.note_posted());
+            ledger.open();
+            ledger.receives.note_posted();
+            let receives = ledger.receives.clone();
+            let poster = spawn(move || receives.note_posted());
+            let told = ledger.open();
+            assert!(poster.join().unwrap() || told == 10);
+            assert_eq!(ledger.open(), 10);
+        });
+    }
 }
 
 #[cfg(test)]
@@ -118,8 +189,7 @@ mod tests {
     fn pair(start: u32) -> [Ledger; 2] {
         let [mut active, mut passive] = [Role::Active, Role::Passive].map(|role| Ledger {
             sent: start,
-            posted: start,
-            used: start,
+            told: start,
             ..Ledger::new(role)
         });
         passive.hear(active.speak());
@@ -130,7 +200,7 @@ mod tests {
     #[test]
     fn the_active_end_speaks_first_and_repeats_until_it_is_answered() {
         let [mut active, mut passive] = [Role::Active, Role::Passive].map(Ledger::new);
-        passive.note_posted_receive();
+        passive.receives.note_posted();
         passive.hear(0);
         assert_eq!((active.due(), passive.due(), passive.is_muted()), (Due::Now, Due::Never, true));
         let greeting = active.speak();
@@ -153,12 +223,12 @@ mod tests {
     #[test]
     fn a_steady_window_takes_two_writes_for_each_turn() {
         let [_, mut receiver] = pair(0);
-        (0..100).for_each(|_| receiver.note_posted_receive());
+        (0..100).for_each(|_| _ = receiver.receives.note_posted());
         receiver.speak();
         let mut writes = 0;
         for _ in 0..1000 {
-            receiver.note_used_receive();
-            receiver.note_posted_receive();
+            receiver.receives.note_used();
+            receiver.receives.note_posted();
             if receiver.due() == Due::Now {
                 receiver.speak();
                 writes += 1;
@@ -186,21 +256,25 @@ mod tests {
             let [mut sender, mut receiver] = pair(start);
             let (mut free, mut unpolled) = (0, 0);
             for step in steps {
+                let (before, mut looks) = (receiver.due(), false);
                 match step {
                     0 => {
-                        receiver.note_posted_receive();
+                        looks = receiver.receives.note_posted();
                         free += 1;
                     }
                     1 if sender.has_credit() => {
-                        sender.note_send();
+                        let lent = sender.lend();
+                        prop_assert!(!sender.has_credit());
+                        sender.take_back(lent - 1);
                         (free, unpolled) = (free - 1, unpolled + 1);
                     }
                     2 if unpolled > 0 => {
-                        receiver.note_used_receive();
+                        looks = receiver.receives.note_used();
                         unpolled -= 1;
                     }
                     _ => {}
                 }
+                prop_assert!(looks || receiver.due() == before);
                 if receiver.due() == Due::Now {
                     sender.hear(receiver.speak());
                 }

@@ -15,9 +15,9 @@ mod staging;
 
 use std::{borrow::Cow, net::SocketAddr, sync::Arc};
 
-use self::{credits::Credits, outbox::Outbox};
+use self::{credits::Credits, ledger::Receives, outbox::Outbox};
 pub use self::{
-    desk::{Desk, Editor, Tag},
+    desk::{Counter, Desk, Editor, Tag},
     inbox::Inbox,
 };
 use super::{
@@ -44,6 +44,7 @@ pub fn hidden_slots(limits: SegmentLimits, segments: u32, credits: bool) -> u32 
 }
 
 /// Drivers differ on empty segments: to some they are 2 GiB long, and some follow their keys.
+#[inline]
 pub fn without_empty(segments: &[Segment]) -> Cow<'_, [Segment]> {
     let is_empty = |segment: &Segment| segment.segment_length == 0;
     match segments.iter().any(is_empty) {
@@ -55,8 +56,9 @@ pub fn without_empty(segments: &[Segment]) -> Cow<'_, [Segment]> {
 pub struct Assistant {
     outbox: Arc<Outbox>,
     inbox: Arc<Inbox>,
-    /// If the inbox is of any use.
-    receives: Option<Tap>,
+    /// If receives are staged or counted, with the number of the queue pair.
+    receives: Option<(Tap, u32)>,
+    counted: Option<Arc<Receives>>,
     /// What our private data ends with, if `flow=credits` is offered or agreed to.
     trailer: Option<Kind>,
 }
@@ -89,14 +91,19 @@ impl Assistant {
         // Now, so that a post never needs a thread or a descriptor.
         verbs.device.clock.start()?;
         let credits = trailer.map(|_| Credits::new(plan.zone, plan.shared.is_none(), offer));
-        let outbox = Outbox::new(plan, queue_pair, credits.transpose()?, observer.clone())?;
-        let inbox = Inbox::new(plan.zone, limits.others, trailer.map(|_| outbox.clone()));
-        let is_used = trailer.is_some() || receives.segments > limits.others;
-        let receives = is_used.then(|| {
+        let credits = credits.transpose()?;
+        let counted = credits.as_ref().map(|credits| credits.ledger.receives.clone());
+        let counted = counted.filter(|_| plan.shared.is_none());
+        let outbox = Outbox::new(plan, queue_pair, credits, observer.clone())?;
+        let inbox = Inbox::new(plan.zone, limits.others);
+        let is_tapped = counted.is_some() || receives.segments > limits.others;
+        let receives = is_tapped.then(|| {
+            let (tap, number) = (plan.receives.tap(), queue_pair.number());
             inbox.report_to(plan.receives);
-            plan.receives.tap()
+            tap.count(number, counted.clone().map(|counted| counter(counted, &outbox)));
+            (tap, number)
         });
-        Ok(Some(Self { outbox, inbox, receives, trailer }))
+        Ok(Some(Self { outbox, inbox, receives, counted, trailer }))
     }
 
     /// Whether every post must come here, and not only those with long lists.
@@ -138,6 +145,12 @@ impl Assistant {
         })
     }
 
+    /// See [`Outbox::lets_pass`].
+    #[inline]
+    pub fn lets_pass(&self, work: &Work<'_, Window>) -> bool {
+        self.outbox.lets_pass(&work.operation)
+    }
+
     /// Says whether the next request must come here too, whatever its list.
     pub fn post(&self, work: Work<'_, Window>) -> Result<bool> {
         self.outbox.post(work)
@@ -150,8 +163,11 @@ impl Assistant {
         segments: &[Segment],
         submit: impl FnOnce(u64, &[Segment]) -> Result<()>,
     ) -> Result<bool> {
-        self.inbox.post(id, segments, submit)?;
-        Ok(self.outbox.note_posted_receive())
+        match segments.len() > self.inbox.limit {
+            true => self.inbox.post(id, segments, submit)?,
+            false => submit(id, segments)?,
+        }
+        Ok(self.counted.as_ref().is_some_and(|it| !it.note_posted() || self.outbox.look()))
     }
 
     /// `halt` ends the connection.
@@ -163,10 +179,24 @@ impl Assistant {
 impl Drop for Assistant {
     fn drop(&mut self) {
         // Messages that have arrived reach their buffers now, for they may not later.
-        self.receives.iter().for_each(|receives| receives.drain([]));
+        if let Some((tap, queue_pair)) = &self.receives {
+            tap.count(*queue_pair, None);
+            tap.drain([]);
+        }
         self.inbox.close();
         self.outbox.close();
     }
+}
+
+fn counter(receives: Arc<Receives>, outbox: &Arc<Outbox>) -> Counter {
+    let outbox = Arc::downgrade(outbox);
+    Box::new(move || {
+        if receives.note_used()
+            && let Some(outbox) = outbox.upgrade()
+        {
+            outbox.look();
+        }
+    })
 }
 
 fn warn_of_plain(peer: SocketAddr) {

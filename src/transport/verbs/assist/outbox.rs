@@ -1,12 +1,15 @@
 //! Requests that wait, in order, for credit or for a completion of ours.
 //!
-//! Every post, receive and completion of the channel moves them on. So does the device's clock,
-//! because a consumer may make no call at all.
+//! The channel's posts and completions move them on. So does the device's clock, because a consumer
+//! may make no call at all.
 #![forbid(unsafe_code)]
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -43,6 +46,8 @@ pub struct Outbox {
     device: Arc<Device>,
     completions: Tap,
     observer: Observer<ChannelEvent>,
+    /// Credit that is lent to the poster while nothing waits. Only the poster touches it.
+    allowance: AtomicU32,
     /// `None` once the channel is gone.
     state: Mutex<Option<State>>,
 }
@@ -93,15 +98,26 @@ impl Outbox {
             device: queue_pair.device().clone(),
             completions: plan.requests.tap(),
             observer,
+            allowance: AtomicU32::new(0),
             state: Mutex::new(Some(state)),
         });
-        plan.requests.enrol(tag, outbox.clone());
+        outbox.completions.enrol(tag, outbox.clone());
         Ok(outbox)
+    }
+
+    /// Whether work that the device takes as it is may pass us by. If so, it has been paid for.
+    #[inline]
+    pub fn lets_pass(&self, operation: &Operation<'_, Window>) -> bool {
+        let allowance = self.allowance.load(Relaxed);
+        self.allowance.store(allowance.saturating_sub(operation.uses_receive().into()), Relaxed);
+        allowance > 0
     }
 
     /// Says whether the next post must come here too, whatever its list.
     pub fn post(&self, work: Work<'_, Window>) -> Result<bool> {
         let post = |state: &mut State| {
+            let unspent = self.allowance.swap(0, Relaxed);
+            state.credits.iter_mut().for_each(|credits| credits.ledger.take_back(unspent));
             state.advance();
             let is_next = state.held.is_empty() && state.may_issue(&work.operation);
             if is_next && state.queue.takes(&work) || state.phase == Phase::Stopped {
@@ -113,20 +129,18 @@ impl Outbox {
                 state.held.push_back(state.queue.prepare(work)?);
                 state.advance();
             }
-            Ok(state.credits.is_some()
-                || !state.held.is_empty()
-                || state.queue.has_reads_in_flight())
+            let is_busy = !state.held.is_empty() || state.queue.has_reads_in_flight();
+            if let Some(credits) = state.credits.as_mut().filter(|_| !is_busy) {
+                self.allowance.store(credits.ledger.lend(), Relaxed);
+            }
+            Ok(is_busy || state.credits.is_some())
         };
         self.change(post).unwrap_or(Err(Error::INTERNAL))
     }
 
-    /// Says whether receives are counted.
-    pub fn note_posted_receive(&self) -> bool {
-        self.with_credits(|credits| credits.ledger.note_posted_receive()).is_some()
-    }
-
-    pub fn note_used_receive(&self) {
-        self.with_credits(|credits| credits.ledger.note_used_receive());
+    /// Does what has become due, and says whether the channel runs on credits.
+    pub fn look(&self) -> bool {
+        self.with_credits(|_| ()).is_some()
     }
 
     pub fn with_credits<R>(&self, change: impl FnOnce(&mut Credits) -> R) -> Option<R> {
