@@ -60,7 +60,7 @@ impl Rig {
             let evd = Evd::create(&ia, 4, None, DAT_EVD_DTO_FLAG | DAT_EVD_SOFTWARE_FLAG).unwrap();
             let ep = Ep::create_tentative(&ia).unwrap();
             let stream = Stream::new(evd.clone(), 0).unwrap();
-            let ring = stream.open_ring(depth, &ep).unwrap();
+            let ring = stream.open_ring(depth, false, &ep).unwrap();
             let rig = Arc::new(Self { ia, pz, evd, stream, ring, other_starts });
             model(&rig);
             // One model has closed it already.

@@ -63,14 +63,15 @@ pub struct Ring<T: Transport> {
     pub depth: u32,
     head: AtomicU32,
     tail: AtomicU32,
-    /// `mask + 1` of them, and more than `depth`, so that a request of our own always fits.
+    /// `mask + 1` of them, with room for a request of our own beyond `depth`.
     slots: Box<[Slot]>,
     mask: u32,
 }
 
 impl<T: Transport> Ring<T> {
-    pub fn new(tag: u64, depth: u32, ep: &Ep<T>) -> Result<Self> {
-        let size = (depth + 1).next_power_of_two();
+    /// `has_hidden`: requests of our own are to be recorded too.
+    pub fn new(tag: u64, depth: u32, has_hidden: bool, ep: &Ep<T>) -> Result<Self> {
+        let size = (depth + u32::from(has_hidden)).next_power_of_two();
         let mut slots = Vec::new();
         slots.try_reserve_exact(size as usize)?;
         slots.resize_with(size as usize, Slot::default);

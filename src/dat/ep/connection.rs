@@ -183,10 +183,10 @@ impl<T: Transport> Ep<T> {
         let channel = Arc::new(state.setup.create_channel(&self.core.ia, request, observer)?);
 
         let (setup, shape) = (&state.setup, state.setup.shape);
-        let ring = setup.requests.open_ring(shape.requests.depth, self)?;
+        let ring = setup.requests.open_ring(shape.requests.depth, true, self)?;
         let requests = Port { channel: channel.clone(), ring, rules: state.request_rules() };
         let open_receives = || {
-            let ring = setup.receives.open_ring(shape.receives.depth, self)?;
+            let ring = setup.receives.open_ring(shape.receives.depth, false, self)?;
             let port = Port { channel, ring, rules: state.receive_rules() };
             (state.early.iter().try_for_each(|early| port.receive(early.post())))
                 .inspect_err(|_| setup.receives.abandon_ring(&port.ring))?;

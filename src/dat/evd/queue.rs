@@ -116,9 +116,17 @@ impl<T: Transport> Queue<T> {
         Ok(())
     }
 
-    /// For `more` events, and for all that is promised.
+    /// For `more` events, and for all that is promised. Most of it is never used, so it grows by an
+    /// eighth, and by a move of the events alone, which leaves the other pages untouched.
     pub fn make_room(&mut self, more: usize) -> Result<()> {
-        Ok(self.backlog.entries.try_reserve(more + self.promised)?)
+        let (entries, needed) = (&mut self.backlog.entries, more + self.promised);
+        if entries.capacity() - entries.len() < needed {
+            let mut larger = VecDeque::new();
+            larger.try_reserve_exact(entries.len() + needed + entries.capacity() / 8)?;
+            larger.append(entries);
+            *entries = larger;
+        }
+        Ok(())
     }
 
     /// Forgets a ring, and the room that was promised to it.

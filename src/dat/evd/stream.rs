@@ -85,11 +85,11 @@ impl<T: Transport> Stream<T> {
     }
 
     /// Makes the ring of a new channel's queue, whose completions the EVD then recognises.
-    pub fn open_ring(&self, depth: u32, ep: &Ep<T>) -> Result<Arc<Ring<T>>> {
+    pub fn open_ring(&self, depth: u32, has_hidden: bool, ep: &Ep<T>) -> Result<Arc<Ring<T>>> {
         let mut queue = self.evd.lock();
         let more = (queue.length + depth) as usize;
         queue.make_room(more)?;
-        let ring = queue.reaper.admit(|tag| Ring::new(tag, depth, ep))?;
+        let ring = queue.reaper.admit(|tag| Ring::new(tag, depth, has_hidden, ep))?;
         queue.promised += depth as usize;
         Ok(ring)
     }
