@@ -3,7 +3,8 @@
  *   consumer ENTRY poll|wait|spin SIZE SECONDS IDLE   prints half a round trip in microseconds
  *   consumer ENTRY stream SIZE SECONDS 0              prints messages a second, as received
  *   consumer ENTRY scale 8 0 COUNT                    prints, for each connection, the microseconds
- *                                                     to make it and to end it, and its bytes of heap
+ *                                                     to make it and to end it, and the bytes that it
+ *                                                     has allocated and that are resident
  *
  * poll and wait exchange sends. spin exchanges RDMA writes and watches the last byte, with no DAT
  * call meanwhile. IDLE more connections share the EVD and carry nothing. */
@@ -35,6 +36,16 @@ static DAT_RMR_TRIPLET own_inbox, peer_inbox;
 static double heap(void) {
     struct mallinfo2 info = mallinfo2();
     return info.uordblks + info.hblkhd;
+}
+
+/* Pages that are this process's own and in use. A driver's queues are mappings of its device. */
+static double resident(void) {
+    char line[256];
+    double kib = -1;
+    FILE *status = fopen("/proc/self/smaps_rollup", "r");
+    while (status && fgets(line, sizeof line, status) && sscanf(line, "Anonymous: %lf", &kib) != 1) {}
+    EXPECT(kib >= 0 && fclose(status) == 0);
+    return kib * 1024;
 }
 
 static DAT_EVENT await(DAT_EVD_HANDLE evd, DAT_EVENT_NUMBER number) {
@@ -209,9 +220,9 @@ static void stream(double seconds) {
 }
 
 static void scale(DAT_EP_HANDLE *eps, int count) {
-    double heap_before = heap(), started = now();
+    double pages_before = resident(), heap_before = heap(), started = now();
     connect_all(eps, count, IDLE_DEPTH);
-    double connected = now(), bytes = heap() - heap_before;
+    double connected = now(), bytes = heap() - heap_before, pages = resident() - pages_before;
     /* The client ends nothing before the server has seen all of it established. */
     post_receives(1);
     is_server ? post_send(0) : (void)receive();
@@ -229,8 +240,8 @@ static void scale(DAT_EP_HANDLE *eps, int count) {
     }
     double ended = now();
     receive();
-    printf("%f %f %f\n", (connected - started) / count * 1e6, (ended - ending) / count * 1e6,
-           bytes / count);
+    printf("%f %f %f %f\n", (connected - started) / count * 1e6, (ended - ending) / count * 1e6,
+           bytes / count, pages / count);
 }
 
 int main(int argc, char **argv) {

@@ -148,7 +148,8 @@ def verbs_in_guest(rounds: int) -> list[Row]:
     return [
         row("dtestcm -c 500", "connections/s", rate, "", 1.0),
         row("Its disconnect and free, each", "µs", rate, ".1", 0.33),
-        row("Heap of a connected EP", "B", life, ".2", 1.0),
+        row("A connected EP, resident", "B", life, ".3", 1.0),
+        row("A connected EP, allocated", "B", life, ".2", 1.0),
     ]
 
 
