@@ -1,5 +1,6 @@
 //! The provider table. Each transport has its own instance of every entry point, so a call costs
 //! libdat2's indirect jump and no second dispatch.
+#![forbid(unsafe_code)]
 
 use std::ptr;
 

@@ -1,4 +1,5 @@
 //! What the data path's synchronisation is made of. Loom has its own version.
+#![forbid(unsafe_code)]
 
 pub use std::sync::atomic;
 use std::{cell, hint, sync::LazyLock, thread, time::Duration};

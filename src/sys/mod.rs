@@ -3,6 +3,7 @@
 mod bell;
 mod clock;
 mod epoll;
+mod mappings;
 mod memory;
 mod signals;
 mod sockaddr;
@@ -11,6 +12,7 @@ mod worker;
 pub use bell::{Bell, sleep_on, time_left};
 pub use clock::{Clock, Sleeper};
 pub use epoll::ready_in;
+pub use mappings::is_mapped;
 pub use memory::ensure_spare;
 pub use signals::write_to_stderr;
 pub use sockaddr::SockAddr;

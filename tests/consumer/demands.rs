@@ -20,6 +20,7 @@ tests![
     query_reports_the_remote_port,
     a_queue_is_as_deep_as_asked_or_is_not_created,
     data_arrives_while_the_consumer_only_watches_its_last_byte,
+    a_long_rally_of_watched_writes_may_fall_silent_and_resume,
     empty_lists_null_outputs_and_double_registration_work,
     a_full_send_queue_takes_work_again_after_one_completion,
     both_ends_disconnect_abruptly_and_neither_is_broken,
@@ -196,6 +197,43 @@ fn data_arrives_while_the_consumer_only_watches_its_last_byte() {
             sink.holds(0, &bytes);
         }
     }
+}
+
+/// MPI libraries. On tcp, posts come to stay for their answers here. Such a post must return when no
+/// answer comes, and what arrives after it must land with no further call.
+fn a_long_rally_of_watched_writes_may_fall_silent_and_resume() {
+    let (client, server) = pair();
+    let sides = [&client, &server];
+    let rounds = fabric().pick(2000, 50, 50);
+    let play = |index: usize| {
+        let (side, peer) = (sides[index], sides[1 - index]);
+        let write = |mark| {
+            let bytes = side.buffer.put(8, &[mark]);
+            side.ep.post(Dto::Write(peer.buffer.remote(0..1)), bytes, 1, 0).ok();
+            side.requests.completes(1, 1);
+        };
+        let watch = |mark| {
+            while side.buffer.peek(0) != mark {
+                std::thread::yield_now();
+            }
+        };
+        for round in 1..=rounds {
+            let mark = (round % 255) as u8 + 1;
+            if index == 0 {
+                write(mark);
+                watch(mark);
+            } else {
+                watch(mark);
+                if round % (rounds / 4) == 0 {
+                    std::thread::sleep(A_WHILE);
+                }
+                write(mark);
+            }
+        }
+    };
+    sides.iter().for_each(|side| _ = side.buffer.put(0, &[0]));
+    in_parallel(2, play);
+    client.tell(&server, b"the connection is none the worse");
 }
 
 /// NetPIPE.

@@ -8,6 +8,7 @@ mod channel;
 mod connect;
 mod link;
 mod loopback;
+mod meeting;
 mod open;
 mod p2p;
 mod pattern;

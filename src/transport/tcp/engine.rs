@@ -1,4 +1,4 @@
-//! What an adapter's connections share: two epoll sets, the timers and the provider thread's work.
+//! What an adapter's connections share: two epoll sets, and the provider thread that serves them.
 //!
 //! The *data* set holds established connections, and any thread may serve it: see [`super::duty`].
 //! The *control* set is the provider thread's alone. It holds listeners, handshakes, lingering
@@ -8,7 +8,6 @@
 #![forbid(unsafe_code)]
 
 use std::{
-    collections::BTreeSet,
     mem::{self, MaybeUninit},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     panic::{AssertUnwindSafe, catch_unwind},
@@ -31,6 +30,7 @@ use super::{
     scheduling::prefer_short_slices,
     stay::Stays,
     stream::{Pool, memory::Grants},
+    timers::Timers,
 };
 use crate::{
     error::{Error, Result},
@@ -80,12 +80,6 @@ pub struct Engine {
     threshold: AtomicU32,
     attention: AtomicU32,
     arrivals: AtomicU32,
-}
-
-#[derive(Default)]
-struct Timers {
-    by_time: BTreeSet<(Instant, u32)>,
-    by_token: FxHashMap<u32, Instant>,
 }
 
 /// What one pass over the sockets came to.
@@ -164,18 +158,9 @@ impl Engine {
 
     /// Sets or clears a source's one timer.
     pub fn schedule(&self, token: u32, due: Option<Instant>) {
-        let mut timers = self.timers.lock();
-        let first = timers.by_time.first().map(|&(due, _)| due);
-        if let Some(before) = timers.by_token.remove(&token) {
-            timers.by_time.remove(&(before, token));
-        }
-        if let Some(due) = due {
-            timers.by_token.insert(token, due);
-            timers.by_time.insert((due, token));
-            drop(timers);
-            if first.is_none_or(|first| due < first) {
-                self.bell.ring();
-            }
+        let is_first = self.timers.lock().set(token, due);
+        if is_first {
+            self.bell.ring();
         }
     }
 
@@ -294,7 +279,7 @@ impl Engine {
     }
 
     fn turn(&self, next_tick: &mut Option<Instant>, limit: Option<Instant>) {
-        let first_timer = self.timers.lock().by_time.first().map(|&(due, _)| due);
+        let first_timer = self.timers.lock().first();
         let due = [first_timer, *next_tick, limit].into_iter().flatten().min();
         let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
         wait(&self.control, timeout, |token, events| match token {
@@ -303,20 +288,12 @@ impl Engine {
             _ => drop(self.serve(token, events)),
         });
         let now = Instant::now();
-        while let Some(token) = self.take_due(now) {
+        while let Some(token) = { self.timers.lock().take_due(now) } {
             self.source(token).into_iter().for_each(|source| source.expire(now));
         }
         let errands = self.errands.lock().as_mut().map(mem::take);
         errands.into_iter().flatten().for_each(|errand| errand());
         *next_tick = self.tick(*next_tick, now);
-    }
-
-    fn take_due(&self, now: Instant) -> Option<u32> {
-        let mut timers = self.timers.lock();
-        timers.by_time.first().filter(|(due, _)| *due <= now)?;
-        let (_, token) = timers.by_time.pop_first()?;
-        timers.by_token.remove(&token);
-        Some(token)
     }
 
     /// Looks after the lease, and gives the time of the next look.

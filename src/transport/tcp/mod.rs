@@ -23,6 +23,7 @@ mod shared_queue;
 mod socket;
 mod stay;
 mod stream;
+mod timers;
 mod wire;
 
 use std::{

@@ -4,7 +4,6 @@ use std::{
     io, mem,
     net::SocketAddr,
     os::fd::BorrowedFd,
-    ptr,
     sync::{Arc, Weak},
 };
 
@@ -17,11 +16,12 @@ use super::{
     Raw, assist,
     asynchronous::Asynchronous,
     cm::{EventChannel, Id},
-    destroyed,
     dialer::Dialer,
     probe::name_of,
     service::Route,
-    set_nonblocking, verbs_result,
+    set_nonblocking,
+    trials::Trials,
+    verbs_result,
 };
 use crate::{
     error::{Error, Result},
@@ -37,7 +37,6 @@ const SOFT_IWARP_SPACER: i32 = 24 * 1024;
 
 /// No adapter comes near this.
 const LARGEST_INLINE: u32 = 1 << 16;
-const REMEMBERED_TRIALS: usize = 256;
 
 pub struct Device {
     pub context: Raw<ibv_context>,
@@ -55,7 +54,7 @@ pub struct Device {
     /// Who gets the events of an identifier, a queue pair or a shared queue, by its key.
     pub routes: Mutex<FxHashMap<usize, Route>>,
     observers: Mutex<Vec<Weak<Observer<Fault>>>>,
-    bench: Bench,
+    trials: Trials,
     /// Keeps the device open in librdmacm, and hears of its removal. Dropped last.
     pub anchor: Id,
 }
@@ -107,14 +106,6 @@ pub struct WindowKinds {
     pub bound_to_channel: bool,
 }
 
-/// Where trial queue pairs are made.
-struct Bench {
-    zone: Raw<ibv_pd>,
-    completions: Raw<ibv_cq>,
-    /// The inline size that was granted with a type and sizes.
-    trials: Mutex<FxHashMap<[u32; 6], u32>>,
-}
-
 impl Device {
     pub fn open(address: SocketAddr) -> Result<Self> {
         Self::try_open(address, Asynchronous::new()?)
@@ -154,7 +145,7 @@ impl Device {
             clock: Clock::default(),
             routes: Mutex::default(),
             observers: Mutex::default(),
-            bench: Bench::new(context, if is_soft_iwarp { SOFT_IWARP_SPACER } else { 1 })?,
+            trials: Trials::new(context, if is_soft_iwarp { SOFT_IWARP_SPACER } else { 1 })?,
             anchor,
         };
         set_nonblocking(device.asynchronous_descriptor())?;
@@ -189,7 +180,7 @@ impl Device {
         observers.iter().filter_map(Weak::upgrade).for_each(|it| it.notify(fault.clone()));
     }
 
-    /// The most of `wanted` that the device takes inline. No attribute says, so we try.
+    /// The most of `wanted` that the device takes inline.
     pub fn largest_inline(&self, wanted: u32, qp_type: ibv_qp_type::Type) -> u32 {
         let smallest = ibv_qp_cap {
             max_send_wr: 1,
@@ -198,12 +189,12 @@ impl Device {
             max_recv_sge: 1,
             max_inline_data: wanted.min(LARGEST_INLINE),
         };
-        self.bench.fit_inline(smallest, qp_type).unwrap_or(0)
+        self.trials.fit_inline(smallest, qp_type).unwrap_or(0)
     }
 
     /// `wanted`, with a smaller inline size if the device cannot combine that with the rest.
     pub fn prove(&self, wanted: ibv_qp_cap, qp_type: ibv_qp_type::Type) -> Result<ibv_qp_cap> {
-        let max_inline_data = self.bench.fit_inline(wanted, qp_type).map_err(|cause| {
+        let max_inline_data = self.trials.fit_inline(wanted, qp_type).map_err(|cause| {
             log::error!(
                 "{} refuses queues of {} requests with {} segments and {} receives with {}: {cause}",
                 self.name,
@@ -215,74 +206,5 @@ impl Device {
             Error::resources(DAT_RESOURCE_TEP)
         })?;
         Ok(ibv_qp_cap { max_inline_data, ..wanted })
-    }
-}
-
-impl Bench {
-    fn new(context: Raw<ibv_context>, entries: i32) -> io::Result<Self> {
-        // SAFETY: the context is open, and each object is ours once made.
-        unsafe {
-            let completions =
-                ibv_create_cq(context.get(), entries, ptr::null_mut(), ptr::null_mut(), 0);
-            let completions = Raw::new(completions)?;
-            let zone = Raw::new(ibv_alloc_pd(context.get())).inspect_err(|_| {
-                ibv_destroy_cq(completions.get());
-            })?;
-            Ok(Self { zone, completions, trials: Mutex::default() })
-        }
-    }
-
-    fn fit_inline(&self, sizes: ibv_qp_cap, qp_type: ibv_qp_type::Type) -> io::Result<u32> {
-        let ibv_qp_cap { max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data } =
-            sizes;
-        let key = [qp_type, max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data];
-        let mut trials = self.trials.lock();
-        if let Some(&granted) = trials.get(&key) {
-            return Ok(granted);
-        }
-        let attempt =
-            |max_inline_data| self.attempt(ibv_qp_cap { max_inline_data, ..sizes }, qp_type);
-        let mut works = max_inline_data;
-        if attempt(works).is_err() {
-            attempt(0)?;
-            let mut fails = mem::take(&mut works);
-            while works + 1 < fails {
-                let between = works.midpoint(fails);
-                *if attempt(between).is_ok() { &mut works } else { &mut fails } = between;
-            }
-        }
-        if trials.len() == REMEMBERED_TRIALS {
-            trials.clear();
-        }
-        trials.insert(key, works);
-        Ok(works)
-    }
-
-    fn attempt(&self, cap: ibv_qp_cap, qp_type: ibv_qp_type::Type) -> io::Result<()> {
-        let mut wanted = ibv_qp_init_attr {
-            qp_context: ptr::null_mut(),
-            send_cq: self.completions.get(),
-            recv_cq: self.completions.get(),
-            srq: ptr::null_mut(),
-            cap,
-            qp_type,
-            sq_sig_all: 0,
-        };
-        // SAFETY: the zone and the completion queue are alive, and nobody else sees the queue pair.
-        unsafe {
-            let trial = Raw::new(ibv_create_qp(self.zone.get(), &mut wanted))?;
-            destroyed("a trial queue pair", ibv_destroy_qp(trial.get()));
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Bench {
-    fn drop(&mut self) {
-        // SAFETY: no trial outlives its call, and the anchor still keeps the context open.
-        unsafe {
-            destroyed("a completion queue", ibv_destroy_cq(self.completions.get()));
-            destroyed("a protection domain", ibv_dealloc_pd(self.zone.get()));
-        }
     }
 }

@@ -10,15 +10,18 @@ mod channel;
 mod cm;
 mod completions;
 mod connection;
+mod describe;
 mod device;
 mod dialer;
 mod listener;
 mod memory;
+mod outcome;
 mod poster;
 mod probe;
 mod queue_pair;
 mod service;
 mod shared_queue;
+mod trials;
 
 use std::{io, ops::Range, ptr::NonNull, sync::Arc};
 
@@ -73,7 +76,7 @@ impl Transport for Verbs {
         let device = service.device.clone();
         let qp_type =
             if parameters.unreliable { ibv_qp_type::IBV_QPT_UC } else { ibv_qp_type::IBV_QPT_RC };
-        let mut attributes = probe::describe(&device, &found, parameters)?;
+        let mut attributes = describe::describe(&device, &found, parameters)?;
         let granted = |wanted| device.largest_inline(wanted, qp_type);
         attributes.max_inline = tuning.inline_size(&device.name, granted);
         let observer = Arc::new(observer);

@@ -1,4 +1,5 @@
 //! A device's thread, which passes connection and asynchronous events to their objects.
+#![forbid(unsafe_code)]
 
 use std::{
     mem,
