@@ -26,12 +26,12 @@ use crate::{
 pub unsafe extern "C" fn dispatch<T: Transport, L>(
     handle: DAT_HANDLE,
     operation: DAT_EXTENDED_OP,
-    list: *mut L,
+    mut list: L,
 ) -> DAT_RETURN {
     // SAFETY: the consumer passes the arguments that the header lists for the operation. libdat2
     // came here by the handle's table, or by the entry's name for an open.
     guarded(|| unsafe {
-        let list = &mut *list.cast::<VaList>();
+        let list = VaList::of(&mut list);
         match operation.cast_unsigned() {
             DAT_IB_FETCH_AND_ADD_OP => {
                 let add = list.word();

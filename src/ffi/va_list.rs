@@ -1,8 +1,7 @@
 //! Reads the `va_list` of the extension slot, which stable Rust cannot.
 //!
-//! On both architectures the list arrives as one pointer, and every argument of an extension is an
-//! integer or a pointer, which takes one 8-byte word: first from the saved registers, then from the
-//! stack.
+//! On both architectures every argument of an extension is an integer or a pointer, which takes one
+//! 8-byte word: first from the saved registers, then from the stack.
 
 use std::ptr;
 
@@ -32,6 +31,20 @@ pub struct VaList {
 compile_error!("daplrs reads va_list only on x86-64 and little-endian AArch64");
 
 impl VaList {
+    /// # Safety
+    /// `parameter` is a `va_list` as C passes it: a pointer to the list on x86-64, and the list
+    /// itself on AArch64.
+    pub unsafe fn of<L>(parameter: &mut L) -> &mut Self {
+        let place = ptr::from_mut(parameter);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match cfg!(target_arch = "x86_64") {
+                true => &mut **place.cast::<*mut Self>(),
+                false => &mut *place.cast(),
+            }
+        }
+    }
+
     #[cfg(target_arch = "x86_64")]
     fn next_register(&mut self) -> Option<*const u64> {
         const SAVED_BYTES: u32 = 6 * WORD as u32;

@@ -71,6 +71,15 @@ pub enum Operation<'a, W> {
 }
 
 impl<W> Operation<'_, W> {
+    /// Whether the post itself takes the data, if that is short and the flags allow.
+    #[inline(always)]
+    pub fn may_go_inline(&self) -> bool {
+        matches!(
+            self,
+            Self::Send | Self::SendInvalidate(_) | Self::Write(_) | Self::WriteImmediate(..)
+        )
+    }
+
     /// Whether it uses up one of the peer's receives.
     pub fn uses_receive(&self) -> bool {
         matches!(self, Self::Send | Self::SendInvalidate(_) | Self::WriteImmediate(..))
@@ -110,6 +119,11 @@ impl Flags {
     /// Whether the peer's receive completes as solicited.
     pub const fn solicited(self) -> bool {
         self.0 & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0
+    }
+
+    /// Whether the post itself may take the data. Behind a fence, an earlier read may yet fill it.
+    pub const fn allow_inline(self) -> bool {
+        !self.fenced()
     }
 
     /// Whether the request starts only when all earlier RDMA reads and atomics have finished.

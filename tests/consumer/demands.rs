@@ -272,7 +272,7 @@ fn a_full_send_queue_takes_work_again_after_one_completion() {
     (0..3).for_each(|id| write(id).ok());
     for id in 0..20 {
         write(99).is(DAT_INSUFFICIENT_RESOURCES);
-        // A wait may take several completions off the device at once; a dequeue takes one.
+        // A wait may free several entries at once; a dequeue frees one.
         eventually(|| client.requests.dequeue().is_ok_and(|event| event.cookie() == id));
         write(id + 3).ok();
     }

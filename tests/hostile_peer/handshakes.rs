@@ -223,7 +223,7 @@ fn impossible_replies_are_refused() {
         peer.raw(&reply);
         side.sees(DAT_CONNECTION_EVENT_UNREACHABLE);
         match code {
-            Some(code) => drop(peer.is_terminated_with(code)),
+            Some(code) => peer.is_terminated_with(code),
             None => peer.is_hung_up_on(),
         }
     }

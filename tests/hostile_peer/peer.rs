@@ -133,13 +133,12 @@ impl Peer {
 
     /// A terminate comes with this layer, type and code, and then the end. Responses may precede it.
     #[track_caller]
-    pub fn is_terminated_with(&self, code: u16) -> Vec<u8> {
+    pub fn is_terminated_with(&self, code: u16) {
         let mut segments = std::iter::repeat_with(|| self.hear());
         let segment = segments.find(|it| it[1] & 0xf != READ_RESPONSE).unwrap();
         let expected = untagged(TERMINATE, [0, 2, 1, 0], &code.to_be_bytes());
         assert!(segment.starts_with(&expected), "wanted {code:#06x}, got {segment:02x?}");
         self.is_hung_up_on();
-        segment[20..].into()
     }
 
     #[track_caller]

@@ -102,13 +102,17 @@ fn a_freed_endpoint_or_lmr_is_read_from_no_more() {
     {
         let [source, sink] = in_mid_transfer(way);
         free(&source);
-        // Soft-iWARP lends the pages to the kernel's TCP, which may still hold them.
-        if fabric() != Fabric::Iwarp {
+        // Soft-iWARP lends the pages to the kernel's TCP, which may still hold them. There only the
+        // protection shows that nobody else reads them.
+        let is_poisoned = fabric() != Fabric::Iwarp;
+        if is_poisoned {
             source.memory.put(0, &vec![POISON; length()]);
         }
         protect(source.memory, libc::PROT_NONE);
         thread::sleep(3 * A_WHILE);
-        assert!(!sink.memory.get(0..length()).contains(&POISON), "{way:?} went on");
+        if is_poisoned {
+            assert!(!sink.memory.get(0..length()).contains(&POISON), "{way:?} went on");
+        }
         assert_eq!(times_logged(&["Bad address"]), 0, "the kernel was told to read the pages");
     }
 }

@@ -102,6 +102,13 @@ fn without_device_objects_each_call_is_refused_and_then_works() {
     fs::write(format!("{GROUP}/cgroup.procs"), "0").unwrap();
     let calls = ["open", "pz", "evd", "srq", "ep", "lmr"];
     Squeeze::live_without(DeviceObjects, &calls);
+
+    let side = Ia::open().side();
+    let parameters = get!(dat_ep_query(*side.ep, DAT_EP_FIELD_ALL.into()));
+    DeviceObjects.take_all();
+    ok!(dat_ep_modify(*side.ep, DAT_EP_FIELD_EP_ATTR_ALL.into(), &parameters));
+    DeviceObjects.give_all();
+    drop(side);
     assert_eq!(DeviceObjects::in_use(), 0);
 }
 

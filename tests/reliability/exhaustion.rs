@@ -5,9 +5,10 @@ use std::time::Duration;
 use support::*;
 
 use crate::{
+    baseline::Baseline,
     faults::promptly,
     flow::{Flow, SMALL, WINDOW, exchange, place_of},
-    scarce::{Baseline, Descriptors, Memory, Scarce, status_bytes},
+    scarce::{Descriptors, Memory, Scarce, status_bytes},
 };
 
 tests![

@@ -15,6 +15,7 @@ mod random;
 mod scale;
 mod scarce;
 
+mod baseline;
 mod buffers;
 mod device;
 mod exhaustion;
@@ -34,8 +35,6 @@ fn main() -> ExitCode {
     // Rust ignores this signal, which would hide a provider that raises it.
     // SAFETY: the default action runs no code of ours.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
-    // Or malloc would count its threads' caches as in use. The runner starts this program again.
-    set_variable("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
     let tests = [
         soak::TESTS,
         model::TESTS,

@@ -12,10 +12,10 @@ use std::{
 use support::*;
 
 use crate::{
+    baseline::Baseline,
     faults::promptly,
     flow::{Flow, SMALL, assert_ended, exchange, place_of},
     random::Random,
-    scarce::Baseline,
 };
 
 tests![

@@ -5,11 +5,11 @@ use std::time::Instant;
 use support::*;
 
 use crate::{
+    baseline::Baseline,
     flow::{Flow, LARGE, SMALL, assert_ended},
     peer::Nursery,
     random::Random,
     scale::{amount, record},
-    scarce::Baseline,
 };
 
 tests![cycles_of_connect_transfer_and_end_leak_nothing, a_long_stream_arrives_exactly_once];

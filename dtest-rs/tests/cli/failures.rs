@@ -202,9 +202,12 @@ fn an_entry_that_does_not_open() {
 fn an_entry_for_an_absent_device_leads_to_what_this_host_can_do() {
     let site = Site::with(entry("rdma").replace(fabric().0, "nosuch0 0") + "\n");
     let devices = std::fs::read_dir("/sys/class/infiniband").map_or(0, Iterator::count);
-    let texts: &[_] =
-        if devices == 0 { &["no RDMA device", "transport=tcp"] } else { &["dtest-rs"] };
     for arguments in ["--loopback", "--loopback -P rdma", "list", "doctor"] {
+        let texts: &[_] = match (devices, arguments) {
+            (0, _) => &["no RDMA device", "transport=tcp"],
+            (_, "--loopback") => &["`dtest-rs conf` prints one"],
+            _ => &["nosuch0"],
+        };
         fails(site.run(arguments), texts);
     }
 }

@@ -214,6 +214,8 @@ impl<T: Transport> Ep<T> {
         }
         let mut wanted = state.setup.attributes;
         wanted.modify(mask, attributes);
+        // The new ones may need their room. If this fails, the connect or accept makes them again.
+        state.setup.queues = None;
         let setup = Setup::new(&self.core.ia, parts, wanted, 3)?;
         ensure(state.early_receives_suit(&setup), Error::state(DAT_INVALID_STATE_EP_NOTREADY))?;
         state.setup = setup;

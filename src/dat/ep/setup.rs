@@ -146,7 +146,7 @@ pub struct Setup<T: Transport> {
     pub shape: Shape,
     /// Made ahead, so that the device refuses them in the call that asks for them, and a peer that
     /// connects need not wait for them.
-    queues: Option<T::Queues>,
+    pub queues: Option<T::Queues>,
     /// Only an endpoint that we made for a request starts without one.
     pub pz: Option<Used<Pz<T>>>,
     pub receives: Stream<T>,

@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use rustix::{event::epoll::EventFlags, io::Errno, net::Shutdown};
 
 use super::{
-    dial::{Inbox, Mishap},
     engine::{Engine, Source},
+    inbox::{Inbox, Mishap},
     limits::{ACCEPT_PAUSE, HANDSHAKE_PRIORITY, HANDSHAKE_TIME, LIMITS, MAX_HANDSHAKES},
     socket::Socket,
     wire::handshake::{Greeting, Role},

@@ -12,6 +12,7 @@ mod connection;
 mod dial;
 mod duty;
 mod engine;
+mod inbox;
 mod limits;
 mod linger;
 mod listener;

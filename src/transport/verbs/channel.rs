@@ -149,13 +149,11 @@ impl Channel {
     ) -> Result<()> {
         let work = Work { id, operation, segments: &without_empty(segments), length, flags };
         let is_long = work.segments.len() > self.queue_pair.device().segments.of(&work.operation);
-        let needs_help = |assistant: &&Assistant| {
-            let must_wait = || self.requests.is_barred() && !assistant.lets_pass(&work);
-            is_long || self.is_ordered_by_us(&work) || must_wait()
-        };
-        match self.assistant.as_ref().filter(needs_help) {
-            Some(assistant) => assistant.post(work).map(|again| self.requests.bar(again)),
-            None => self.poster.post(work),
+        let Some(assistant) = &self.assistant else { return self.poster.post(work) };
+        let must_wait = self.requests.is_barred() && !assistant.lets_pass();
+        match is_long || must_wait || self.is_ordered_by_us(&work) {
+            true => assistant.post(work).map(|again| self.requests.bar(again)),
+            false => self.poster.post(work).map(|()| assistant.charge(&operation)),
         }
     }
 

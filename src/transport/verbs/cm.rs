@@ -213,7 +213,8 @@ impl Id {
     }
 
     /// Readies a new queue pair for receives, and leaves its later states to librdmacm. This is
-    /// `rdma_create_qp` for a queue pair that is older than its identifier.
+    /// `rdma_create_qp` for a queue pair that is older than its identifier, less the offer of a
+    /// vendor's own connection options (ECE).
     ///
     /// # Safety
     /// The queue pair is alive until [`Self::forget_queue_pair`], and the identifier has no other.

@@ -65,8 +65,7 @@ impl FlagTables {
                     (flags.signalled() || forced, ibv_send_flags::IBV_SEND_SIGNALED),
                     (flags.solicited() && !is_read, ibv_send_flags::IBV_SEND_SOLICITED),
                     (flags.fenced() && !is_soft_iwarp, ibv_send_flags::IBV_SEND_FENCE),
-                    // Inline data is taken at once, when an earlier read may not have filled it.
-                    (is_short && !flags.fenced(), ibv_send_flags::IBV_SEND_INLINE),
+                    (is_short && flags.allow_inline(), ibv_send_flags::IBV_SEND_INLINE),
                 ];
                 chosen.iter().filter(|(on, _)| *on).map(|(_, flag)| flag.0 as u8).sum()
             })
@@ -109,14 +108,9 @@ impl Poster {
 
     #[inline(always)]
     fn send_flags(&self, work: &Work<'_, Window>) -> u32 {
-        use Operation::*;
         let table = match work.operation {
-            Read(_) => &self.flags.reads,
-            Send | SendInvalidate(_) | Write(_) | WriteImmediate(..)
-                if work.length < self.inline_below =>
-            {
-                &self.flags.short
-            }
+            Operation::Read(_) => &self.flags.reads,
+            it if it.may_go_inline() && work.length < self.inline_below => &self.flags.short,
             _ => &self.flags.others,
         };
         table[work.flags.0 as usize % 16].into()

@@ -12,8 +12,8 @@ use support::*;
 
 use self::world::World;
 use crate::{
+    baseline::Baseline,
     scale::{amount, record},
-    scarce::Baseline,
 };
 
 tests![random_calls_keep_every_promise];

@@ -21,6 +21,7 @@ mod fabric;
 mod memory;
 mod process;
 pub mod runner;
+mod threads;
 
 pub use std::ptr::{null, null_mut};
 
@@ -38,6 +39,7 @@ pub use events::*;
 pub use fabric::*;
 pub use memory::*;
 pub use process::*;
+pub use threads::*;
 
 /// Declares handle types that cross threads. `*handle` is the raw one.
 macro_rules! handles {

@@ -1,4 +1,4 @@
-//! Watching this process from outside the provider: its threads, descriptors, log and CPU time.
+//! This process, from outside the provider: what it uses, what it logs, and what it runs under.
 
 use std::{
     env,
@@ -9,91 +9,12 @@ use std::{
         fd::{AsFd, RawFd},
         unix::{ffi::OsStringExt, fs::FileExt},
     },
-    process::{self, Command},
-    sync::atomic::{AtomicI32, Ordering::SeqCst},
+    process::Command,
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use crate::{MIB, PATIENCE, library};
-
-/// Blocks until `condition` holds.
-#[track_caller]
-pub fn eventually(mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < PATIENCE, "this never came true");
-        thread::sleep(Duration::from_micros(500));
-    }
-}
-
-/// A thread that is inside a blocking call.
-pub struct Sleeper(i32);
-
-impl Sleeper {
-    /// `None` once the thread has ended.
-    fn sleeps(&self) -> Option<bool> {
-        let stat = fs::read_to_string(format!("/proc/self/task/{}/stat", self.0)).ok()?;
-        Some(stat.rsplit_once(") ")?.1.starts_with('S'))
-    }
-
-    /// Asserts that the call goes on blocking.
-    #[track_caller]
-    pub fn sleeps_on(&self) {
-        thread::sleep(crate::A_WHILE);
-        eventually(|| self.sleeps().expect("the call has returned"));
-    }
-
-    /// Sends it a signal whose handler does nothing.
-    pub fn interrupt(&self) {
-        extern "C" fn ignore(_: i32) {}
-        // SAFETY: the handler is safe in any context, and the thread is ours.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            action.sa_sigaction = ignore as *const () as usize;
-            assert_eq!(libc::sigaction(libc::SIGUSR1, &action, std::ptr::null_mut()), 0);
-            assert_eq!(libc::syscall(libc::SYS_tgkill, process::id(), self.0, libc::SIGUSR1), 0);
-        }
-    }
-}
-
-/// Runs `call` on another thread and, once that sleeps, `meanwhile` on this one. The call must then
-/// return well before [`PATIENCE`], so that a timeout cannot hide a lost wake-up.
-#[track_caller]
-pub fn while_blocked<T: Send>(
-    call: impl FnOnce() -> T + Send,
-    meanwhile: impl FnOnce(&Sleeper),
-) -> T {
-    let id = AtomicI32::new(0);
-    thread::scope(|scope| {
-        let blocked = scope.spawn(|| {
-            // SAFETY: it has no preconditions.
-            id.store(unsafe { libc::gettid() }, SeqCst);
-            call()
-        });
-        eventually(|| id.load(SeqCst) != 0);
-        let sleeper = Sleeper(id.load(SeqCst));
-        eventually(|| sleeper.sleeps().expect("the call did not block"));
-        meanwhile(&sleeper);
-        let start = Instant::now();
-        let result = blocked.join().unwrap();
-        assert!(start.elapsed() < PATIENCE / 2, "the blocked call was not woken");
-        result
-    })
-}
-
-/// Runs `work(0)` to `work(count - 1)` at once.
-pub fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
-    let (work, start) = (&work, &std::sync::Barrier::new(count));
-    thread::scope(|scope| {
-        for index in 0..count {
-            scope.spawn(move || {
-                start.wait();
-                work(index);
-            });
-        }
-    });
-}
+use crate::{MIB, eventually, library};
 
 /// Asserts that, for a third of a second, the threads of a process (other than the caller) neither
 /// spin nor keep waking.
@@ -196,15 +117,14 @@ pub fn set_variable(name: &str, value: &str) {
     unsafe { env::set_var(name, value) };
 }
 
-/// Sets the soft limit, as `ulimit -S` does, and gives the former one.
-pub fn set_limit(resource: libc::__rlimit_resource_t, value: u64) -> u64 {
+/// Sets the soft limit, as `ulimit -S` does.
+pub fn set_limit(resource: libc::__rlimit_resource_t, value: u64) {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: both calls get a valid structure.
     unsafe {
         assert_eq!(libc::getrlimit(resource, &mut limit), 0);
         assert_eq!(libc::setrlimit(resource, &libc::rlimit { rlim_cur: value, ..limit }), 0);
     }
-    limit.rlim_cur
 }
 
 /// Maps the provider ahead of libdat2. That opens no device and starts no thread.

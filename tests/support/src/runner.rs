@@ -2,7 +2,8 @@
 //! test may change its environment and its limits and read its own log.
 //!
 //! libdat2 reads `DAT_OVERRIDE` only as it is loaded, so the runner first executes itself again.
-//! From then on it only forks, since starting a program is slow in an emulated guest.
+//! From then on it only forks, since starting a program is slow in an emulated guest; the exception
+//! is a test that calls [`add_entries`].
 
 use std::{
     collections::{BTreeMap, HashMap},

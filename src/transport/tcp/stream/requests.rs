@@ -166,8 +166,8 @@ impl Requests {
             // A window is in force from the start, since nobody knows its key before the bind.
             Operation::Bind(_) | Operation::Nothing => Kind::Nothing,
         };
-        let inline = matches!(kind, Kind::Send { .. } | Kind::Write { .. })
-            && !work.flags.fenced()
+        let inline = work.operation.may_go_inline()
+            && work.flags.allow_inline()
             && work.length as usize <= self.inline.width();
         let request = Request::new(work.id, kind, work.length, work.flags, inline);
         if !inline {

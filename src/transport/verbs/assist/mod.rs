@@ -28,7 +28,7 @@ use crate::{
     config::variables::warn_once,
     error::Result,
     transport::{
-        self, ChannelEvent, ChannelPlan, Flush, Observer, Segment, Shape, Work,
+        self, ChannelEvent, ChannelPlan, Flush, Observer, Operation, Segment, Shape, Work,
         trailer::{Kind, Trailer},
     },
 };
@@ -145,10 +145,16 @@ impl Assistant {
         })
     }
 
-    /// See [`Outbox::lets_pass`].
+    /// Whether work that the device takes as it is may go to it, although we want to see each post.
     #[inline]
-    pub fn lets_pass(&self, work: &Work<'_, Window>) -> bool {
-        self.outbox.lets_pass(&work.operation)
+    pub fn lets_pass(&self) -> bool {
+        self.outbox.lets_pass()
+    }
+
+    /// The device has taken work that did not come here.
+    #[inline]
+    pub fn charge(&self, operation: &Operation<'_, Window>) {
+        self.outbox.charge(operation);
     }
 
     /// Says whether the next request must come here too, whatever its list.

@@ -105,12 +105,17 @@ impl Outbox {
         Ok(outbox)
     }
 
-    /// Whether work that the device takes as it is may pass us by. If so, it has been paid for.
+    /// Whether work that the device takes as it is may pass us by. [`Self::charge`] follows.
     #[inline]
-    pub fn lets_pass(&self, operation: &Operation<'_, Window>) -> bool {
-        let allowance = self.allowance.load(Relaxed);
-        self.allowance.store(allowance.saturating_sub(operation.uses_receive().into()), Relaxed);
-        allowance > 0
+    pub fn lets_pass(&self) -> bool {
+        self.allowance.load(Relaxed) > 0
+    }
+
+    /// The device has taken work that passed us by.
+    #[inline]
+    pub fn charge(&self, operation: &Operation<'_, Window>) {
+        let cost = operation.uses_receive().into();
+        self.allowance.store(self.allowance.load(Relaxed).saturating_sub(cost), Relaxed);
     }
 
     /// Says whether the next post must come here too, whatever its list.
