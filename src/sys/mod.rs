@@ -14,7 +14,7 @@ pub use clock::{Clock, Sleeper};
 pub use epoll::ready_in;
 pub use mappings::is_mapped;
 pub use memory::ensure_spare;
-pub use signals::write_to_stderr;
+pub use signals::{without_sigpipe, write_to_stderr};
 pub use sockaddr::SockAddr;
 pub use worker::Worker;
 

@@ -2,10 +2,17 @@
 
 use std::{mem, ptr};
 
-use rustix::io::{Errno, write};
+use rustix::io::write;
+
+/// The bytes of a signal set, as system calls take it.
+const KERNEL_SET_SIZE: usize = 8;
 
 /// Runs `work` with every signal blocked on this thread. Threads that it starts inherit that.
 pub fn blocking_signals<R>(work: impl FnOnce() -> R) -> R {
+    with_former_mask(|_| work())
+}
+
+fn with_former_mask<R>(work: impl FnOnce(&libc::sigset_t) -> R) -> R {
     struct Restore(libc::sigset_t);
     impl Drop for Restore {
         fn drop(&mut self) {
@@ -14,26 +21,69 @@ pub fn blocking_signals<R>(work: impl FnOnce() -> R) -> R {
         }
     }
     // SAFETY: zeroes are a valid signal set, and the calls write only to these two.
-    let _restore = unsafe {
+    let restore = unsafe {
         let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
         Restore(before)
     };
-    work()
+    work(&restore.0)
 }
 
-/// Writes in one call, so that lines of many processes do not mix. A closed pipe raises no SIGPIPE.
-pub fn write_to_stderr(text: &[u8]) {
-    blocking_signals(|| {
-        if write(rustix::stdio::stderr(), text) == Err(Errno::PIPE) {
-            // SAFETY: zeroes are a valid signal set and a timeout of nothing. The call takes the
-            // signal that our write left pending.
-            unsafe {
-                let mut pipe = mem::zeroed();
-                libc::sigaddset(&mut pipe, libc::SIGPIPE);
-                libc::sigtimedwait(&pipe, ptr::null_mut(), &mem::zeroed());
-            }
+/// Runs a call in which the kernel may write to a closed pipe or socket, and drops the SIGPIPE.
+/// It leaves `errno` as the call did.
+pub fn without_sigpipe<R>(call: impl FnOnce() -> R) -> R {
+    // SAFETY: zeroes are a valid signal set and a timeout of nothing, and `errno` is this thread's.
+    with_former_mask(|before| unsafe {
+        let (mut pipe, mut pending) = (mem::zeroed(), mem::zeroed());
+        libc::sigaddset(&mut pipe, libc::SIGPIPE);
+        // One that the consumer has blocked and left pending is its own, and ours merges with it.
+        let is_consumers = libc::sigismember(before, libc::SIGPIPE) == 1
+            && libc::sigpending(&mut pending) == 0
+            && libc::sigismember(&pending, libc::SIGPIPE) == 1;
+        let (result, errno) = (call(), *libc::__errno_location());
+        if !is_consumers {
+            // Directly, since libc's wrapper is a point of thread cancellation.
+            let no_time: libc::timespec = mem::zeroed();
+            libc::syscall(libc::SYS_rt_sigtimedwait, &pipe, 0usize, &no_time, KERNEL_SET_SIZE);
         }
-    });
+        *libc::__errno_location() = errno;
+        result
+    })
+}
+
+/// Writes in one call, so that lines of many processes do not mix.
+pub fn write_to_stderr(text: &[u8]) {
+    // There is nowhere left to tell of a failure.
+    let _ = without_sigpipe(|| write(rustix::stdio::stderr(), text));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn raise() {
+        // SAFETY: the callers have the signal blocked.
+        unsafe { libc::raise(libc::SIGPIPE) };
+    }
+
+    fn is_pending() -> bool {
+        // SAFETY: zeroes are a valid signal set.
+        unsafe {
+            let mut pending = mem::zeroed();
+            libc::sigpending(&mut pending);
+            libc::sigismember(&pending, libc::SIGPIPE) == 1
+        }
+    }
+
+    #[test]
+    fn our_sigpipe_is_dropped_and_the_consumers_is_kept() {
+        blocking_signals(|| {
+            without_sigpipe(raise);
+            assert!(!is_pending());
+            raise();
+            without_sigpipe(raise);
+            assert!(is_pending());
+        });
+    }
 }

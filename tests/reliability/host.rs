@@ -2,7 +2,8 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read},
+    io::{self, Read, Write},
+    net::{Shutdown, TcpListener},
     os::fd::AsRawFd,
     process::{self, Command},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -12,7 +13,7 @@ use std::{
 
 use support::*;
 
-use crate::flow::{Flow, LARGE, SMALL, exchange, place_of};
+use crate::flow::{Flow, LARGE, SMALL, assert_ended, exchange, place_of};
 
 tests![
     children_that_exit_leave_the_transfers_alone,
@@ -21,6 +22,7 @@ tests![
     a_program_that_we_start_inherits_no_descriptor,
     a_storm_of_signals_loses_no_event,
     no_signal_is_raised_handled_or_left_blocked,
+    a_peer_that_vanishes_under_a_post_raises_no_signal,
     the_fullest_log_leaves_standard_output_alone,
     exit_does_not_wait_for_open_adapters,
 ];
@@ -183,6 +185,38 @@ fn no_signal_is_raised_handled_or_left_blocked() {
     drop(near);
     log_to(log.as_raw_fd());
     assert_eq!(signals(), before);
+}
+
+/// Soft-iWARP sends within the post, and a reset that follows a close makes that a broken pipe. On
+/// one processor, the peer that a frame wakes does both just before the next frame is written.
+fn a_peer_that_vanishes_under_a_post_raises_no_signal() {
+    let (ia, listener) = (Ia::open(), TcpListener::bind((fabric().address(), 0)).unwrap());
+    let (source, place) = (ia.buffer(4 * MIB), listener.local_addr().unwrap());
+    // SAFETY: zeroes are an empty set, and the calls keep within it.
+    unsafe {
+        let mut one: libc::cpu_set_t = std::mem::zeroed();
+        libc::CPU_SET(libc::sched_getcpu() as usize, &mut one);
+        assert_eq!(libc::sched_setaffinity(0, size_of_val(&one), &one), 0);
+    }
+    for _ in 0..20 {
+        let side = ia.side();
+        side.ep.connect(place, place.port().into(), b"").ok();
+        // An MPA request with no private data of the consumer's is its own reply, but for the name.
+        let (mut socket, mut greeting) = (listener.accept().unwrap().0, [0; 24]);
+        socket.read_exact(&mut greeting).unwrap();
+        greeting[..16].copy_from_slice(b"MPA ID Rep Frame");
+        socket.write_all(&greeting).unwrap();
+        side.sees(DAT_CONNECTION_EVENT_ESTABLISHED);
+        let vanish = move || {
+            while socket.peek(&mut [0; 1024]).unwrap() < 1024 {
+                socket.read_exact(&mut [0]).unwrap();
+            }
+            socket.shutdown(Shutdown::Write).unwrap();
+        };
+        while_blocked(vanish, |_| side.ep.send(source.at(0..4 * MIB), 1).ok());
+        assert_eq!(side.requests.next().cookie(), 1);
+        assert_ended(side.connection.next().event_number);
+    }
 }
 
 /// The runner fails any test that writes to standard output.

@@ -29,7 +29,10 @@ mod soak;
 use std::process::ExitCode;
 
 use device::removal_is_announced;
-use support::{Fabric::Tcp, *};
+use support::{
+    Fabric::{Roce, Tcp},
+    *,
+};
 
 fn main() -> ExitCode {
     // Rust ignores this signal, which would hide a provider that raises it.
@@ -61,6 +64,8 @@ fn reason_to_exclude(test: &str) -> Option<&'static str> {
         Some("there is no device, and no memory is locked")
     } else if test.starts_with("device::") && !in_guest() {
         Some("it changes the system, so it runs only in the guest")
+    } else if test.contains("vanishes_under_a_post") && fabric() == Roce {
+        Some("its peer is a TCP socket")
     } else if test.contains("_removal_") && test.contains("announced") != removal_is_announced() {
         Some("it needs the kernel's modules in the other order")
     } else {

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use rdma_sys::*;
 
 use super::{Raw, cm_result, set_nonblocking, verbs_result};
-use crate::sys::SockAddr;
+use crate::sys::{SockAddr, without_sigpipe};
 
 const RDMA_OPTION_ID: c_int = 0;
 const RDMA_OPTION_ID_TOS: c_int = 0;
@@ -253,20 +253,30 @@ impl Id {
     /// The identifier's queue pair is alive until the call returns.
     pub unsafe fn accept(&self, terms: Terms, private_data: &[u8]) -> io::Result<()> {
         // SAFETY: the caller's promise. The call copies the private data.
-        cm_result(unsafe { rdma_accept(self.raw.get(), &mut terms.with(private_data)) })
+        cm_result(self.sending(|id| unsafe { rdma_accept(id, &mut terms.with(private_data)) }))
     }
 
     /// # Safety
     /// The identifier's queue pair is alive until the call returns.
     pub unsafe fn disconnect(&self) -> io::Result<()> {
         // SAFETY: the caller's promise.
-        cm_result(unsafe { rdma_disconnect(self.raw.get()) })
+        cm_result(self.sending(|id| unsafe { rdma_disconnect(id) }))
     }
 
     pub fn reject(&self, private_data: &[u8]) -> io::Result<()> {
         let (data, length) = span(private_data);
         // SAFETY: the identifier is alive, and the call copies the private data.
-        cm_result(unsafe { rdma_reject(self.raw.get(), data, length) })
+        cm_result(self.sending(|id| unsafe { rdma_reject(id, data, length) }))
+    }
+
+    /// Makes a call that may send to the peer. Soft-iWARP does so on the calling thread, and raises
+    /// SIGPIPE if the peer has gone. Connects are made on threads that take no signals.
+    pub fn sending(&self, call: impl FnOnce(*mut rdma_cm_id) -> c_int) -> c_int {
+        // SAFETY: the identifier keeps its device open, if it has one.
+        let is_iwarp = self.device().is_some_and(|(context, _)| unsafe {
+            (*(*context.get()).device).transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP
+        });
+        if is_iwarp { without_sigpipe(|| call(self.raw.get())) } else { call(self.raw.get()) }
     }
 
     /// Data has arrived before InfiniBand's last connection message, which may have been lost.
@@ -280,7 +290,10 @@ impl Drop for Id {
     fn drop(&mut self) {
         // SAFETY: a queue pair holds its identifier, so none is left. Events are acknowledged as
         // soon as they are fetched, so this does not wait for long.
-        super::destroyed("an rdma_cm identifier", unsafe { rdma_destroy_id(self.raw.get()) });
+        super::destroyed(
+            "an rdma_cm identifier",
+            self.sending(|id| unsafe { rdma_destroy_id(id) }),
+        );
     }
 }
 

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     config::{Tuning, variables::Patience},
+    logging::CONNECTION,
     transport::{ChannelEvent, Observer},
 };
 
@@ -201,6 +202,7 @@ impl Connection {
             state.was_established |= matches!(next, Next::Established | Next::Closed);
             (next, state.stopped, state.call.as_ref().map(|(peer, _)| *peer))
         };
+        log::debug!(target: CONNECTION, "port {}: {}", self.id.local_port(), event.describe());
         let outcome = match (next, peer) {
             _ if stopped => Ok(()),
             (Next::ResolveAddress, Some(peer)) => (self.id)

@@ -13,6 +13,7 @@ use rdma_sys::{ibv_wr_opcode::*, *};
 use super::{Raw, memory::Window, queue_pair::QueuePair, verbs_result};
 use crate::{
     error::{Error, Result},
+    sys::without_sigpipe,
     transport::{Flags, Operation, Remote, Segment, Work},
 };
 
@@ -30,6 +31,19 @@ static EMPTY: [Segment; 6] = [Segment { virtual_address: 0, segment_length: 0, l
 type PostSend = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
 type PostReceive =
     unsafe extern "C" fn(*mut ibv_qp, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int;
+
+/// Soft-iWARP writes to its socket on the posting thread, and raises SIGPIPE if the peer has gone.
+///
+/// # Safety
+/// As for the verb.
+unsafe extern "C" fn post_send_quietly(
+    queue_pair: *mut ibv_qp,
+    request: *mut ibv_send_wr,
+    refused: *mut *mut ibv_send_wr,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    without_sigpipe(|| unsafe { ibv_post_send(queue_pair, request, refused) })
+}
 
 /// All that a post needs, one load away. Its owner keeps the queue pair alive.
 #[derive(Clone)]
@@ -83,7 +97,7 @@ impl Poster {
             verbs.post_send.zip(verbs.post_recv).ok_or(Error::INTERNAL)?;
         Ok(Self {
             raw: queue_pair.queues.raw,
-            post_send,
+            post_send: if device.is_soft_iwarp { post_send_quietly } else { post_send },
             post_receive,
             inline_below: if max_inline == 0 { 0 } else { max_inline + 1 },
             flags: FlagTables::new(device.is_soft_iwarp, true),

@@ -142,14 +142,14 @@ impl QueuePair {
     /// Moves to the error state, in which the device flushes what is posted.
     pub fn halt(&self) -> io::Result<()> {
         // SAFETY: the queue pair is alive, and zeroes are valid attributes.
-        verbs_result(unsafe {
+        verbs_result(self.id.sending(|_| unsafe {
             let mut wanted = ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_ERR, ..mem::zeroed() };
             ibv_modify_qp(
                 self.queues.raw.get(),
                 &mut wanted,
                 ibv_qp_attr_mask::IBV_QP_STATE.0.cast_signed(),
             )
-        })
+        }))
     }
 }
 
