@@ -165,7 +165,7 @@ def main() -> None:
     groups = {"tcp": tcp, "modes": modes, "scale": scale, "verbs": verbs}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("groups", nargs="*", default=list(groups))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--plot", type=Path, default=WORK / "ratios.svg")
     parser.add_argument("--in-guest", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()

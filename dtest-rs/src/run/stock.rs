@@ -40,6 +40,9 @@ const ROUND_TRIPS: u32 = 100;
 const FILLER: u8 = b'b';
 /// What the stock dtest's buffer holds if nobody writes to it.
 const UNWRITTEN: u8 = b'a';
+/// What the stock dtest puts in its buffer before it reads. It does not wait for its last writes
+/// first, so on a busy host they can carry this.
+const PLACEHOLDER: &[u8] = b"blah, blah, blah\n\0";
 /// Room for the longest text.
 const TEXT: usize = 32;
 /// Writes and reads go in pieces, so that the stock 4 MiB fit an 8 MiB limit on locked memory.
@@ -205,7 +208,8 @@ impl<'a> StockPeer<'a> {
         }
         self.receive_triplet()?;
         if gets {
-            check(buffers.whole(), 0, &text(!self.is_client, "write"), FILLER)?;
+            let head = either(buffers.whole(), &text(!self.is_client, "write"), PLACEHOLDER);
+            check(buffers.whole(), 0, &head, FILLER)?;
         }
         let ours = text(self.is_client, "read");
         buffers.whole().write(0, &ours[..ours.len().min(buffers.size)]);
@@ -236,11 +240,7 @@ impl<'a> StockPeer<'a> {
                 self.link.settle()
             })?;
             // Nothing tells when the peer has changed its text, so each byte may be old or new.
-            let (mut found, mut head) = ([0; TEXT], before.clone());
-            sink.read(0, &mut found[..TEXT.min(length)]);
-            for (at, &new) in after.iter().enumerate().filter(|&(at, &new)| found[at] == new) {
-                head[at] = new;
-            }
+            let head = either(sink, &before, &after);
             check(sink, offset, &head, rest)?;
         }
         self.send_triplet(buffers)?;
@@ -293,6 +293,18 @@ fn text(of_client: bool, operation: &str) -> Vec<u8> {
     format!("{} RDMA {operation} data...\0", if of_client { "client" } else { "server" }).into()
 }
 
+/// What `buffer` should start with while the peer changes its text from `old` to `new`.
+fn either(buffer: Span, old: &[u8], new: &[u8]) -> Vec<u8> {
+    let mut found = [0; TEXT];
+    buffer.read(0, &mut found[..TEXT.min(buffer.len())]);
+    blend(&found, old, new)
+}
+
+fn blend(found: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
+    let choose = |(at, (&old, &found))| if new.get(at) == Some(&found) { found } else { old };
+    old.iter().zip(found).enumerate().map(choose).collect()
+}
+
 /// Checks the part, from `start` on, of a buffer that holds `head` and then only `rest`.
 fn check(part: Span, start: usize, head: &[u8], rest: u8) -> Result<()> {
     let checked = pattern::check(part, |offset, chunk| {
@@ -310,4 +322,19 @@ fn check(part: Span, start: usize, head: &[u8], rest: u8) -> Result<()> {
 fn out_of_step(length: usize) -> Failure {
     Failure::new(format!("an unexpected message of {length} bytes"))
         .because("the stock dtest was given -w, -W, -D or -a, or data was corrupted")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_may_carry_the_next_text_in_part_and_no_other() {
+        let written = text(false, "write");
+        for found in [b"blah, blah, blah\n\0data...\0", b"blah, blDMA write data...\0"] {
+            assert_eq!(blend(found, &written, PLACEHOLDER), found);
+        }
+        let wrong = b"blah, blah, blah!\0data...\0";
+        assert_ne!(blend(wrong, &written, PLACEHOLDER), wrong);
+    }
 }
