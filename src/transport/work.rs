@@ -202,7 +202,9 @@ impl Status {
         match self {
             Self::Flushed => "the connection ended first",
             Self::LocalLength => "the local buffer is too small or the message too long",
-            Self::LocalOperation => "the device could not carry it out",
+            Self::LocalOperation => {
+                "the device could not carry it out; on iWARP, the peer may be gone"
+            }
             Self::LocalProtection => "a local key is wrong, or lacks the range or the right",
             Self::BadResponse => "the peer's answer made no sense",
             Self::RemoteAccess => "the remote key is wrong, or lacks the range or the right",

@@ -125,7 +125,10 @@ pub fn completion(operation: &str, status: DAT_DTO_COMPLETION_STATUS) -> Failure
     let known = named!(status, {
         DAT_DTO_ERR_FLUSHED => ("was cut off by the end of the connection", PEER_GONE),
         DAT_DTO_ERR_LOCAL_LENGTH => ("did not fit its buffer", SIZES),
-        DAT_DTO_ERR_LOCAL_EP => ("failed in the local endpoint", FAULT),
+        DAT_DTO_ERR_LOCAL_EP => (
+            "failed in the local endpoint",
+            "on iWARP, the peer died or the link went down; otherwise see dmesg for a device fault",
+        ),
         DAT_DTO_ERR_LOCAL_PROTECTION => ("was denied its local memory", FAULT),
         DAT_DTO_ERR_BAD_RESPONSE => ("got a malformed response", FAULT),
         DAT_DTO_ERR_REMOTE_ACCESS => ("was denied the peer's memory", PEER_GONE),

@@ -270,11 +270,14 @@ impl<'a> Link<'a> {
         self.fault.is_some() || self.ended.is_some()
     }
 
+    /// The connection's last event can lag behind the first sign of its end.
+    fn await_the_end(&mut self) {
+        self.ended = self.connection_event(3 * SLICE).ok().map(|(number, _)| number);
+    }
+
     /// A failed transfer says most, then the connection's event. A flush only follows from those.
     fn why_down(&mut self) -> Failure {
-        if self.ended.is_none() {
-            self.ended = self.connection_event(3 * SLICE).ok().map(|(number, _)| number);
-        }
+        self.await_the_end();
         match (self.fault, self.ended) {
             (None | Some((_, DAT_DTO_ERR_FLUSHED)), Some(number)) => words::event(number),
             (Some((Queue::Receives, status)), _) => words::completion("a receive", status),
@@ -285,6 +288,7 @@ impl<'a> Link<'a> {
 
     /// A post is refused on a connection that has ended, and then the end is the news.
     fn or_why_down(&mut self, failure: Failure) -> Failure {
+        self.await_the_end();
         if self.look_around().is_ok() && self.is_down() { self.why_down() } else { failure }
     }
 

@@ -89,6 +89,17 @@ fn a_peer_killed_in_mid_run() {
 }
 
 #[test]
+fn a_death_that_looks_like_a_local_fault() {
+    let site = Site::new();
+    let command = faulty(&site);
+    for (fault, symptom) in [("local-error", "ERR_LOCAL_EP"), ("early-refusal", "DISCONNECTED")] {
+        let mut server = Running::start(&mut site.command("--port 0"));
+        let client = run(command(fault, &format!("{} -b 4K -B 9", server.target())));
+        fails(client, &["FAILED: RDMA write: ", symptom, "the peer died"]);
+    }
+}
+
+#[test]
 fn a_peer_that_stops() {
     let [server, client] = busy_pair(&Site::new(), "--timeout 3", "", "RDMA write");
     server.signal(libc::SIGSTOP);

@@ -5,6 +5,8 @@
  *   stale-write        the third large write carries the data of the second
  *   client-first       a strict iWARP adapter: a server that sends first loses the connection
  *   lossy              a UC queue pair that drops two of the client's large messages
+ *   local-error        soft-iWARP, when the peer dies under a write: it fails as a local error
+ *   early-refusal      the same, just before one: the post is refused, and the event comes later
  *   stuck              dat_pz_create never returns
  *   leak               dat_pz_free fails
  *   crash              the provider dies as it starts
@@ -22,7 +24,7 @@
 #define LARGE 1000
 
 static DAT_PROVIDER real;
-static int is_server, is_undecided, is_cut, large_transfers;
+static int is_server, is_undecided, is_cut, has_died, large_transfers;
 static unsigned char *read_sink;
 static DAT_UINT64 read_cookie;
 static DAT_RMR_TRIPLET last_target;
@@ -57,6 +59,12 @@ static DAT_RETURN post_write(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET 
     if (!is_server && strikes("write", local, 3)) *victim(local) ^= 0x10;
     if (!is_server && strikes("stale-write", local, 3))
         local->virtual_address -= local->segment_length;
+    if (!is_server && strikes("local-error", local, 3)) has_died = 1;
+    if (!is_server && strikes("early-refusal", local, 3)) {
+        has_died = 1;
+        real.ep_disconnect_func(ep, DAT_CLOSE_ABRUPT_FLAG);
+        return DAT_CLASS_ERROR | DAT_INTERNAL_ERROR;
+    }
     return real.ep_post_rdma_write_func(ep, count, local, cookie, remote, flags);
 }
 
@@ -93,6 +101,8 @@ static DAT_RETURN seen(DAT_RETURN status, DAT_EVENT *event) {
     if (read_sink && event->event_number == DAT_DTO_COMPLETION_EVENT &&
         event->event_data.dto_completion_event_data.user_cookie.as_64 == read_cookie)
         *read_sink ^= 0x10, read_sink = NULL;
+    if (has_died && fault("local-error") && event->event_number == DAT_DTO_COMPLETION_EVENT)
+        event->event_data.dto_completion_event_data.status = DAT_DTO_ERR_LOCAL_EP;
     if (fault("client-first") && event->event_number == DAT_CONNECTION_EVENT_ESTABLISHED) {
         is_undecided = is_server;
         if (!is_server && server_spoke()) event->event_number = DAT_CONNECTION_EVENT_UNREACHABLE;
@@ -107,6 +117,7 @@ static DAT_RETURN evd_wait(DAT_EVD_HANDLE evd, DAT_TIMEOUT time, DAT_COUNT thres
 }
 
 static DAT_RETURN evd_dequeue(DAT_EVD_HANDLE evd, DAT_EVENT *event) {
+    if (has_died && fault("early-refusal")) return DAT_CLASS_ERROR | DAT_QUEUE_EMPTY;
     return seen(real.evd_dequeue_func(evd, event), event);
 }
 
