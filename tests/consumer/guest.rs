@@ -3,7 +3,7 @@
 
 use std::{
     fs,
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, SocketAddr, TcpListener},
     os::unix::net::UnixDatagram,
     process::Command,
     time::{Duration, Instant},
@@ -20,6 +20,7 @@ tests![
     connecting_to_an_address_that_nobody_has_ends_in_time,
     an_abrupt_disconnect_does_not_wait_for_a_cut_link,
     unconnected_endpoints_hold_no_port,
+    a_connect_avoids_the_ports_of_other_programs,
     the_log_can_go_to_syslog_instead,
 ];
 
@@ -164,18 +165,30 @@ fn an_abrupt_disconnect_does_not_wait_for_a_cut_link() {
     });
 }
 
-fn unconnected_endpoints_hold_no_port() {
+fn with_ephemeral_ports(first_and_last: &str, test: impl FnOnce()) {
     const RANGE: &str = "/proc/sys/net/ipv4/ip_local_port_range";
     let usual = fs::read_to_string(RANGE).unwrap();
-    fs::write(RANGE, "31000 31015").unwrap();
-    let (_, status) = runner::wait_for(runner::fork(|| {
+    fs::write(RANGE, first_and_last).unwrap();
+    let (_, status) = runner::wait_for(runner::fork(test));
+    fs::write(RANGE, usual).unwrap();
+    assert!(status.success());
+}
+
+fn unconnected_endpoints_hold_no_port() {
+    with_ephemeral_ports("31000 31015", || {
         let ia = Ia::open();
         let evd = *ia.evd(4, DAT_EVD_DEFAULT_FLAG);
         (0..200).for_each(|_| _ = get!(dat_ep_create(*ia, *ia.pz, evd, evd, evd, null())));
         (31000..=31015).for_each(|port| _ = get!(dat_psp_create(*ia, port, evd, 0)));
-    }));
-    fs::write(RANGE, usual).unwrap();
-    assert!(status.success());
+    });
+}
+
+fn a_connect_avoids_the_ports_of_other_programs() {
+    with_ephemeral_ports("62000 62127", || {
+        let take = |port| TcpListener::bind((fabric().address(), port)).unwrap();
+        let _taken: Vec<_> = (62000..62080).map(take).collect();
+        (0..10).for_each(|_| drop(pair()));
+    });
 }
 
 fn the_log_can_go_to_syslog_instead() {

@@ -95,8 +95,9 @@ impl Channel {
                 if verbs.device.is_iwarp {
                     verbs.device.dialer.start()?;
                 }
-                let id =
-                    verbs.bind(0).map_err(Error::lacking(DAT_RESOURCE_TEP, "get a local port"))?;
+                let id = verbs
+                    .bind_outgoing()
+                    .map_err(Error::lacking(DAT_RESOURCE_TEP, "get a local port"))?;
                 // With credits, either end may read once as it disconnects.
                 let least = verbs.attributes.features.credits.into();
                 let terms = Terms {

@@ -16,6 +16,7 @@ use super::{
     Verbs,
     cm::{Event, Id, Terms},
     device::Device,
+    ports::TRIES_FOR_ANY_PORT,
     service::Route,
 };
 use crate::{
@@ -27,9 +28,6 @@ use crate::{
         trailer::{Kind, Trailer},
     },
 };
-
-/// On iWARP, rdma_cm may choose a port that is free for it and taken in TCP.
-const TRIES_FOR_ANY_PORT: usize = 32;
 
 pub struct Listener {
     device: Arc<Device>,

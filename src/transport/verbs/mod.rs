@@ -16,6 +16,7 @@ mod dialer;
 mod listener;
 mod memory;
 mod outcome;
+mod ports;
 mod poster;
 mod probe;
 mod queue_pair;
@@ -29,7 +30,6 @@ use rdma_sys::ibv_qp_type;
 
 use self::{
     channel::Channel,
-    cm::Id,
     completions::Completions,
     device::Device,
     listener::{Listener, Request},
@@ -137,15 +137,6 @@ impl Transport for Verbs {
 
     fn listen(&self, port: u16, observer: Observer<Request>) -> Result<Listener> {
         Listener::new(self, port, observer)
-    }
-}
-
-impl Verbs {
-    /// A new identifier, bound to the adapter's address and `port`.
-    fn bind(&self, port: u16) -> io::Result<Id> {
-        let mut address = self.attributes.address;
-        address.set_port(port);
-        Id::bind(&self.device.events, address, self.qp_type)
     }
 }
 
