@@ -2,12 +2,18 @@
 //!
 //! Descriptors stay real. Only sleeping on them is modelled, so a lost wake-up is a deadlock.
 
-use std::sync::PoisonError;
-
 pub use loom::cell::UnsafeCell;
 
+/// Each run of a model gets a new one.
+macro_rules! global {
+    ($(#[$doc:meta])* static $name:ident: $type:ty = $value:expr;) => {
+        loom::lazy_static! { $(#[$doc])* static ref $name: $type = $value; }
+    };
+}
+pub(crate) use global;
+
 pub mod atomic {
-    pub use loom::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering, fence};
+    pub use loom::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence};
 
     pub struct AtomicBool(loom::sync::atomic::AtomicBool);
 
@@ -35,9 +41,6 @@ pub mod atomic {
 
 /// Runs a model with at most so many forced switches between threads, or with any number.
 pub fn check(preemptions: Option<usize>, model: impl Fn() + Send + Sync + 'static) {
-    // The handles are the process's.
-    static ALONE: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = preemptions;
     let model = std::sync::Arc::new(model);

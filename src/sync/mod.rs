@@ -10,5 +10,6 @@ pub mod primitives;
 mod spin;
 
 pub use gate::Gate;
+pub(crate) use primitives::global;
 pub use primitives::{Backoff, Mutex, atomic, kernel};
 pub use spin::{SpinGuard, SpinLock};

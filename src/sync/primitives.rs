@@ -15,6 +15,14 @@ pub mod kernel {
     };
 }
 
+/// A static that holds or leads to these primitives.
+macro_rules! global {
+    ($item:item) => {
+        $item
+    };
+}
+pub(crate) use global;
+
 /// The standard one, behind loom's methods.
 pub struct UnsafeCell<V>(cell::UnsafeCell<V>);
 

@@ -4,17 +4,14 @@
 //! handle must point at a table. A freed slot is reused late, and until then it keeps the closed
 //! object, so that a call that races with a free finds a closed object and not freed memory.
 
+#[cfg(loom)]
+mod models;
+
 use std::{
     any::Any,
     collections::VecDeque,
     hint, ptr,
-    sync::{
-        Arc, OnceLock,
-        atomic::{
-            AtomicPtr, AtomicU32, AtomicU64,
-            Ordering::{Acquire, Relaxed, Release},
-        },
-    },
+    sync::{Arc, OnceLock},
 };
 
 use dat_sys::{DAT_HANDLE, DAT_HANDLE_TYPE, DAT_PROVIDER, DAT_SUCCESS, dats_get_ia_handle};
@@ -23,12 +20,19 @@ use parking_lot::Mutex;
 
 use crate::{
     error::{Error, Result, ensure},
+    sync::{
+        atomic::{
+            AtomicPtr, AtomicU32, AtomicU64,
+            Ordering::{Acquire, Relaxed, Release},
+        },
+        global,
+    },
     sys::ensure_spare,
 };
 
 /// A slot is reused only after this many others have been freed.
 const QUARANTINE: usize = 256;
-const FIRST_CHUNK: usize = 512;
+const FIRST_CHUNK: usize = if cfg!(loom) { 8 } else { 512 };
 /// The kind of a slot that names no object.
 const VACANT: DAT_HANDLE_TYPE = !0;
 
@@ -42,8 +46,10 @@ struct Slot {
     owner: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
-/// Each is as large as all before it. They are read without a lock, which a forked child may lack.
-static CHUNKS: [OnceLock<&'static [Slot]>; 32] = [const { OnceLock::new() }; 32];
+global! {
+    /// Each is as large as all before it. They are read without a lock, which a forked child may lack.
+    static CHUNKS: [OnceLock<&'static [Slot]>; 32] = [const { OnceLock::new() }; 32];
+}
 
 fn chunks() -> impl Iterator<Item = &'static [Slot]> {
     CHUNKS.iter().map_while(|chunk| chunk.get().copied())
@@ -67,7 +73,9 @@ struct Slab {
     freed: VecDeque<Handle>,
 }
 
-static SLAB: Mutex<Slab> = Mutex::new(Slab { unused: &[], freed: VecDeque::new() });
+global! {
+    static SLAB: Mutex<Slab> = Mutex::new(Slab { unused: &[], freed: VecDeque::new() });
+}
 
 /// A provider table, which lives as long as the process.
 #[derive(Clone, Copy)]
