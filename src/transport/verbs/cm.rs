@@ -272,11 +272,18 @@ impl Id {
     /// Makes a call that may send to the peer. Soft-iWARP does so on the calling thread, and raises
     /// SIGPIPE if the peer has gone. Connects are made on threads that take no signals.
     pub fn sending(&self, call: impl FnOnce(*mut rdma_cm_id) -> c_int) -> c_int {
+        if self.is_iwarp() {
+            without_sigpipe(|| call(self.raw.get()))
+        } else {
+            call(self.raw.get())
+        }
+    }
+
+    pub fn is_iwarp(&self) -> bool {
         // SAFETY: the identifier keeps its device open, if it has one.
-        let is_iwarp = self.device().is_some_and(|(context, _)| unsafe {
+        self.device().is_some_and(|(context, _)| unsafe {
             (*(*context.get()).device).transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP
-        });
-        if is_iwarp { without_sigpipe(|| call(self.raw.get())) } else { call(self.raw.get()) }
+        })
     }
 
     /// Data has arrived before InfiniBand's last connection message, which may have been lost.

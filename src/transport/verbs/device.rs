@@ -117,15 +117,15 @@ impl Device {
         let anchor = Id::bind(&events, address, ibv_qp_type::IBV_QPT_UD)?;
         let (context, _) = anchor.device().ok_or(io::ErrorKind::NotFound)?;
         // SAFETY: the anchor keeps the context open, and zeroes are valid attributes.
-        let (stated, transport, has_windows) = unsafe {
+        let (stated, has_windows) = unsafe {
             let (mut stated, raw): (ibv_device_attr, _) = (mem::zeroed(), context.get());
             verbs_result(ibv_query_device(raw, &mut stated))?;
-            (stated, (*(*raw).device).transport_type, (*raw).ops.alloc_mw.is_some())
+            (stated, (*raw).ops.alloc_mw.is_some())
         };
         let has = |flags: ibv_device_cap_flags| {
             has_windows && stated.max_mw > 0 && stated.device_cap_flags & flags.0 != 0
         };
-        let is_iwarp = transport == ibv_transport_type::IBV_TRANSPORT_IWARP;
+        let is_iwarp = anchor.is_iwarp();
         let is_soft_iwarp = stated.vendor_id == SOFT_IWARP_VENDOR;
         let device = Self {
             context,
