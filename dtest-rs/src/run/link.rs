@@ -275,9 +275,13 @@ impl<'a> Link<'a> {
         self.ended = self.connection_event(3 * SLICE).ok().map(|(number, _)| number);
     }
 
-    /// A failed transfer says most, then the connection's event. A flush only follows from those.
     fn why_down(&mut self) -> Failure {
         self.await_the_end();
+        self.cause_of_the_end()
+    }
+
+    /// A failed transfer says most, then the connection's event. A flush only follows from those.
+    fn cause_of_the_end(&self) -> Failure {
         match (self.fault, self.ended) {
             (None | Some((_, DAT_DTO_ERR_FLUSHED)), Some(number)) => words::event(number),
             (Some((Queue::Receives, status)), _) => words::completion("a receive", status),
@@ -289,7 +293,7 @@ impl<'a> Link<'a> {
     /// A post is refused on a connection that has ended, and then the end is the news.
     fn or_why_down(&mut self, failure: Failure) -> Failure {
         self.await_the_end();
-        if self.look_around().is_ok() && self.is_down() { self.why_down() } else { failure }
+        if self.look_around().is_ok() && self.is_down() { self.cause_of_the_end() } else { failure }
     }
 
     fn timed_out(&self, what: &str) -> Failure {
