@@ -65,9 +65,7 @@ test-guest: all packages-test
 	$(LAB)/consumer-suite
 	$(LAB)/fault-suite devices
 	$(LAB)/fault-suite links
-	$(LAB)/rdma-vm $(LAB)/verbs-suite stock
-	$(LAB)/rdma-vm $(LAB)/verbs-suite mixed
-	$(LAB)/rdma-vm $(LAB)/verbs-suite mpi
+	$(LAB)/rdma-vm $(LAB)/verbs-suite stock mixed mpi
 	$(LAB)/iwarp-suite
 	$(LAB)/tcp-interop
 
