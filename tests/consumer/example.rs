@@ -2,9 +2,10 @@
 
 use std::{
     fs::{self, File},
-    io::{BufRead, BufReader, Write},
+    io::{self, BufRead, BufReader, Write},
     path::PathBuf,
     process::{Child, ChildStderr, Command, Stdio},
+    thread,
 };
 
 use support::*;
@@ -37,6 +38,19 @@ impl Stream {
     }
 }
 
+/// Gives both their input at once. One that has ended says why.
+fn feed(streams: &mut [Stream; 2], part: fn(&[u8]) -> &[u8]) {
+    thread::scope(|scope| {
+        for (role, stream) in ["server", "client"].into_iter().zip(streams) {
+            scope.spawn(move || {
+                if stream.process.stdin.as_ref().unwrap().write_all(part(&stream.input)).is_err() {
+                    panic!("the {role} ended: {:?}", io::read_to_string(&mut stream.messages));
+                }
+            });
+        }
+    });
+}
+
 fn the_poll_loop_streams_both_ways_and_sleeps_when_idle() {
     let mut make = Command::new("make");
     make.arg("-C").arg(repository().join("examples"));
@@ -46,18 +60,12 @@ fn the_poll_loop_streams_both_ways_and_sleeps_when_idle() {
     let client = Stream::start(2, &[&fabric().address().to_string(), &port]);
     let mut streams = [server, client];
 
-    let feed = |streams: &[Stream; 2], part: fn(&[u8]) -> &[u8]| {
-        in_parallel(2, |index| {
-            let Stream { process, input, .. } = &streams[index];
-            process.stdin.as_ref().unwrap().write_all(part(input)).unwrap();
-        });
-    };
-    feed(&streams, |input| &input[..2 * MIB]);
+    feed(&mut streams, |input| &input[..2 * MIB]);
     for stream in &streams {
         eventually(|| fs::metadata(&stream.output).unwrap().len() == 2 * MIB as u64);
     }
     in_parallel(2, |index| assert_idle(streams[index].process.id()));
-    feed(&streams, |input| &input[2 * MIB..]);
+    feed(&mut streams, |input| &input[2 * MIB..]);
 
     streams.iter_mut().for_each(|stream| drop(stream.process.stdin.take()));
     for stream in &mut streams {
