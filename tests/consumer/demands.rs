@@ -14,6 +14,7 @@ tests![
     qualifiers_above_65535_work_and_a_busy_one_says_so,
     create_any_gives_distinct_qualifiers_below_65536,
     the_passive_side_is_established_with_no_private_data,
+    the_first_message_may_be_answered_before_established_is_seen,
     a_rejected_endpoint_is_reset_and_accepts_while_it_is_queried,
     rdma_segment_limits_of_zero_allow_one_segment,
     default_attributes_round_trip_and_merged_evds_grow,
@@ -84,6 +85,34 @@ fn the_passive_side_is_established_with_no_private_data() {
     client.ask(&server.ia.listen(), b"question").accept(server.ep, b"answer").ok();
     assert_eq!(server.sees(DAT_CONNECTION_EVENT_ESTABLISHED).connection().private_data_size, 0);
     assert_carries(&client.sees(DAT_CONNECTION_EVENT_ESTABLISHED).private_data(), b"answer");
+}
+
+/// Any event loop that serves completions and connection events in the order it finds them.
+fn the_first_message_may_be_answered_before_established_is_seen() {
+    // There, this thread can displace the provider's between the two ends' events.
+    keep_to_one_processor();
+    let (client, server) = sides();
+    let listener = server.ia.listen();
+    for _ in 0..40 {
+        for side in [&client, &server] {
+            side.ep.recv(side.buffer.at(0..8), 1).ok();
+        }
+        client.ask(&listener, &[]).accept(server.ep, &[]).ok();
+        client.sees(DAT_CONNECTION_EVENT_ESTABLISHED);
+        client.ep.send(client.buffer.put(8, b"question"), 2).ok();
+        server.receives.completes(1, 8);
+        server.ep.send(server.buffer.put(8, b"answer"), 2).ok();
+        server.sees(DAT_CONNECTION_EVENT_ESTABLISHED);
+        client.receives.completes(1, 6);
+        client.requests.completes(2, 8);
+        server.requests.completes(2, 6);
+
+        client.ep.disconnect(DAT_CLOSE_ABRUPT_FLAG).ok();
+        for side in [&client, &server] {
+            side.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
+            ok!(dat_ep_reset(*side.ep));
+        }
+    }
 }
 
 /// MVAPICH2, when two ranks connect to each other at once.

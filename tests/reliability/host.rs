@@ -192,12 +192,7 @@ fn no_signal_is_raised_handled_or_left_blocked() {
 fn a_peer_that_vanishes_under_a_post_raises_no_signal() {
     let (ia, listener) = (Ia::open(), TcpListener::bind((fabric().address(), 0)).unwrap());
     let (source, place) = (ia.buffer(4 * MIB), listener.local_addr().unwrap());
-    // SAFETY: zeroes are an empty set, and the calls keep within it.
-    unsafe {
-        let mut one: libc::cpu_set_t = std::mem::zeroed();
-        libc::CPU_SET(libc::sched_getcpu() as usize, &mut one);
-        assert_eq!(libc::sched_setaffinity(0, size_of_val(&one), &one), 0);
-    }
+    keep_to_one_processor();
     for _ in 0..20 {
         let side = ia.side();
         side.ep.connect(place, place.port().into(), b"").ok();

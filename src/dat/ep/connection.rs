@@ -8,6 +8,7 @@ use std::{
 };
 
 use dat_sys::*;
+use parking_lot::MappedMutexGuard;
 
 use super::{
     Ep, Link, Peer, State,
@@ -34,6 +35,9 @@ const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
 
 /// How long a flush that we did not ask for may precede the news that the peer has closed.
 const FLUSH_GRACE: Duration = Duration::from_secs(1);
+
+/// How long a message may precede the news that its connection is established.
+const ESTABLISHED_GRACE: Duration = Duration::from_secs(1);
 
 /// The arguments that the three kinds of connect share.
 pub struct Connect<'a> {
@@ -83,7 +87,7 @@ impl<T: Transport> Ep<T> {
 
     /// Connects to the service point that `other` is connected to.
     pub fn connect_like(&self, other: &Self, how: Connect<'_>) -> Result<()> {
-        let (phase, peer) = other.state().map(|state| (state.phase, state.peer))?;
+        let (phase, peer) = other.current_state().map(|state| (state.phase, state.peer))?;
         let peer = peer.filter(|_| phase == Phase::Connected).ok_or(phase.refusal())?;
         self.connect(peer.address, peer.qualifier, how)
     }
@@ -114,7 +118,24 @@ impl<T: Transport> Ep<T> {
     }
 
     pub fn disconnect(&self, graceful: bool) -> Result<()> {
-        self.disconnect_locked(&mut *self.state()?, graceful)
+        let mut state = if graceful { self.current_state() } else { self.state() }?;
+        self.disconnect_locked(&mut state, graceful)
+    }
+
+    /// The state, for a call that needs a connection. On verbs, a consumer can poll the peer's first
+    /// message before our thread has handled the connection's event, and may answer it at once.
+    pub(super) fn current_state(&self) -> Result<MappedMutexGuard<'_, State<T>>> {
+        let (mut give_up, mut backoff) = (None, Backoff::default());
+        loop {
+            let state = self.state()?;
+            if !state.may_lag()
+                || Instant::now() >= *give_up.get_or_insert(Instant::now() + ESTABLISHED_GRACE)
+            {
+                return Ok(state);
+            }
+            drop(state);
+            backoff.pause();
+        }
     }
 
     pub(super) fn disconnect_locked(&self, state: &mut State<T>, graceful: bool) -> Result<()> {
@@ -379,6 +400,17 @@ impl<T: Transport> Ep<T> {
         if evd.deliver(Event::Connection { number, ep: self.core.handle, data, size }) {
             evd.report_overflow();
         }
+    }
+}
+
+impl<T: Transport> State<T> {
+    /// Whether a receive has ended while the connection still counts as pending. With an SRQ there
+    /// is no ring to tell.
+    fn may_lag(&self) -> bool {
+        let has_received =
+            |link: &Link<T>| link.receives.as_ref().is_none_or(|port| port.ring.oldest() > 0);
+        matches!(self.phase, Phase::Connecting { .. } | Phase::Accepting)
+            && self.link.as_ref().is_some_and(has_received)
     }
 }
 

@@ -63,7 +63,7 @@ impl<T: Transport> Ep<T> {
 
     pub fn post(&self, request: Request<'_>, post: Post<'_>) -> Result<()> {
         self.check_support(request, post)?;
-        let state = self.state()?;
+        let state = self.current_state()?;
         let trimmed = match request {
             Request::Read(at) if !holds(at, total_length(post.segments)) => {
                 state.request_rules().check(post, 6)?;
@@ -109,7 +109,7 @@ impl<T: Transport> Ep<T> {
         flags: Flags,
         open: impl FnOnce(&T::Channel) -> Result<Option<Arc<Binding<T>>>>,
     ) -> Result<Option<Arc<Binding<T>>>> {
-        let state = self.state()?;
+        let state = self.current_state()?;
         state.check_pz(pz.core().handle)?;
         state.request_rules().check(Post { segments: &[], cookie, flags }, 8)?;
         let evd = &state.setup.requests.evd;

@@ -86,3 +86,13 @@ pub fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
         }
     });
 }
+
+/// Keeps this thread, and those that it starts from now on, on the processor where it is.
+pub fn keep_to_one_processor() {
+    // SAFETY: zeroes are an empty set, and the calls keep within it.
+    unsafe {
+        let mut one: libc::cpu_set_t = std::mem::zeroed();
+        libc::CPU_SET(libc::sched_getcpu() as usize, &mut one);
+        assert_eq!(libc::sched_setaffinity(0, size_of_val(&one), &one), 0);
+    }
+}
