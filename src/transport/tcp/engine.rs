@@ -225,11 +225,21 @@ impl Engine {
         struct Asleep<'a>(&'a Engine, bool);
         impl Drop for Asleep<'_> {
             fn drop(&mut self) {
-                self.0.change_duty(|duty| duty.end_sleep(self.1));
+                self.0.end_sleep(self.1);
             }
         }
-        let asleep = Asleep(self, self.change_duty(Duty::begin_sleep));
+        let asleep = Asleep(self, self.begin_sleep());
         sleep(asleep.1)
+    }
+
+    /// Registers a thread that is about to sleep. Says whether it is to watch the data set.
+    pub fn begin_sleep(&self) -> bool {
+        self.change_duty(Duty::begin_sleep)
+    }
+
+    /// `led` is what [`Self::begin_sleep`] returned.
+    pub fn end_sleep(&self, led: bool) {
+        self.change_duty(|duty| duty.end_sleep(led));
     }
 
     fn change_duty<R>(&self, change: impl FnOnce(&mut Duty) -> R) -> R {
