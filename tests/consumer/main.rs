@@ -6,7 +6,7 @@
 //! ```
 //!
 //! `DAPL_TEST_FABRIC` is `tcp`, `roce` or `iwarp`. `DAPL_TEST_LIBRARY` names the provider; by
-//! default it is target/release/libdaplrs.so, which must be built first.
+//! default it is target/release/libdaplrs.so, which must be newer than its sources.
 
 mod coverage;
 mod exclusions;
@@ -73,9 +73,6 @@ fn main() -> ExitCode {
     if !report.filtered {
         problems.extend(coverage::gaps(&report));
     }
-    if report.passed.is_empty() {
-        problems.push("no test passed".into());
-    }
     problems.iter().for_each(|problem| println!("FAILED   {problem}"));
-    ExitCode::from(u8::from(!report.failed.is_empty() || !problems.is_empty()))
+    if problems.is_empty() { report.exit_code() } else { ExitCode::FAILURE }
 }

@@ -18,6 +18,5 @@ fn main() -> ExitCode {
     assert_eq!(support::fabric(), support::Fabric::Tcp);
     // The longest come first, so that the others run beside them.
     let tests = [silence::TESTS, handshakes::TESTS, flow::TESTS, frames::TESTS].concat();
-    let report = support::runner::run(&tests, |_| None, |_| false);
-    ExitCode::from(u8::from(!report.failed.is_empty() || report.passed.is_empty()))
+    support::runner::run(&tests, |_| None, |_| false).exit_code()
 }

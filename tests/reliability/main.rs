@@ -49,8 +49,7 @@ fn main() -> ExitCode {
         device::TESTS,
         link::TESTS,
     ];
-    let report = runner::run(&tests.concat(), reason_to_exclude, changes_the_system);
-    ExitCode::from(u8::from(!report.failed.is_empty() || report.passed.is_empty()))
+    runner::run(&tests.concat(), reason_to_exclude, changes_the_system).exit_code()
 }
 
 fn changes_the_system(test: &str) -> bool {

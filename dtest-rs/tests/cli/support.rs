@@ -28,7 +28,7 @@ pub fn fabric() -> (&'static str, &'static str) {
 pub fn library() -> String {
     env::var("DAPL_TEST_LIBRARY").unwrap_or_else(|_| {
         let built = Path::new(PROGRAM).with_file_name("libdaplrs.so");
-        assert!(built.exists(), "build the provider first: cargo build --release");
+        ::support::require_fresh_library(&built);
         built.display().to_string()
     })
 }

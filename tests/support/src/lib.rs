@@ -18,6 +18,7 @@ mod direct;
 mod endpoint;
 mod events;
 mod fabric;
+mod freshness;
 mod memory;
 mod process;
 pub mod runner;
@@ -37,6 +38,7 @@ pub use direct::{
 pub use endpoint::*;
 pub use events::*;
 pub use fabric::*;
+pub use freshness::require_fresh_library;
 pub use memory::*;
 pub use process::*;
 pub use threads::*;

@@ -4,6 +4,11 @@
 //! libdat2 reads `DAT_OVERRIDE` only as it is loaded, so the runner first executes itself again.
 //! From then on it only forks, since starting a program is slow in an emulated guest; the exception
 //! is a test that calls [`add_entries`].
+//!
+//! libtest-mimic reads the command line and selects the tests. It does not run them, because it
+//! would do so on threads, and a process with several threads cannot fork safely.
+
+mod options;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -16,11 +21,14 @@ use std::{
     },
     panic,
     path::{Path, PathBuf},
-    process::{self, Command, ExitStatus},
+    process::{self, Command, ExitCode, ExitStatus},
     time::Instant,
 };
 
-use crate::{ENTRY, THREADSAFE_ENTRY, call, fabric, library, load_provider};
+use clap::Parser;
+use options::Options;
+
+use crate::{ENTRY, THREADSAFE_ENTRY, call, fabric, library, load_provider, require_fresh_library};
 
 /// The runner's folder. Being set, it also says that `DAT_OVERRIDE` is ours.
 const FOLDER: &str = "DAPL_TEST_FOLDER";
@@ -64,9 +72,9 @@ pub struct Report {
     pub filtered: bool,
 }
 
-/// Runs the tests whose names contain one of the program's arguments, or all; `--list` only names
-/// them. `excluded` gives the reason why a test cannot run here, and `alone` says whether it
-/// disturbs others. A test also fails if it writes to standard output, or if the provider panics.
+/// Runs the tests that the command line selects, which takes libtest's filters and options.
+/// `excluded` gives the reason why a test cannot run here, and `alone` says whether it disturbs
+/// others. A test also fails if it writes to standard output, or if the provider panics.
 pub fn run(
     tests: &[Test],
     excluded: impl Fn(&str) -> Option<&'static str>,
@@ -75,16 +83,19 @@ pub fn run(
     if let Ok(name) = env::var(RUNNING) {
         run_here(tests.iter().find(|test| test.name() == name).unwrap());
     }
-    let (options, filters): (Vec<_>, Vec<_>) =
-        env::args().skip(1).partition(|it| it.starts_with('-'));
-    let wanted =
-        |test: &&Test| filters.is_empty() || filters.iter().any(|it| test.name().contains(it));
-    let chosen: Vec<_> = tests.iter().filter(wanted).collect();
-    if options.iter().any(|option| option == "--list") {
+    let options = Options::parse();
+    let chosen: Vec<_> = tests.iter().filter(|test| options.selects(test.name())).collect();
+    if options.libtest.list {
         chosen.iter().for_each(|test| println!("{}: test", test.name()));
         process::exit(0);
     }
+    let mut report = Report { filtered: chosen.len() < tests.len(), ..Report::default() };
+    if chosen.is_empty() {
+        println!("{:?}: none of the {} tests is selected", fabric(), tests.len());
+        return report;
+    }
     if env::var_os(FOLDER).is_none() {
+        require_fresh_library(&library());
         let folder = env::temp_dir().join(format!("daplrs-tests-{}", process::id()));
         fs::create_dir_all(&folder).unwrap();
         restart(&folder, &folder.join("dat.conf"), &[]);
@@ -92,14 +103,14 @@ pub fn run(
     load_provider();
 
     let start = Instant::now();
-    let mut report = Report { filtered: chosen.len() < tests.len(), ..Report::default() };
+    let usual_at_once = options.libtest.test_threads.unwrap_or(TESTS_AT_ONCE).max(1);
     let mut running = HashMap::new();
     for test in &chosen {
         if let Some(reason) = excluded(test.name()) {
             println!("excluded {}: {reason}", test.name());
             continue;
         }
-        let at_once = if alone(test.name()) { 1 } else { TESTS_AT_ONCE };
+        let at_once = if alone(test.name()) { 1 } else { usual_at_once };
         report.reap(&mut running, at_once - 1);
         running.insert(start_test(test), (test.name(), Instant::now()));
         report.reap(&mut running, at_once - 1);
@@ -115,6 +126,22 @@ pub fn run(
 }
 
 impl Report {
+    /// Success if no test failed and one passed.
+    ///
+    /// `cargo test NAME` gives its filter to every suite, so under cargo a filter may leave nothing
+    /// to run. A script that starts one suite with such a filter has a wrong name, and fails.
+    pub fn exit_code(&self) -> ExitCode {
+        let started_by_cargo = env::var_os("CARGO_MANIFEST_DIR").is_some();
+        if !self.failed.is_empty() {
+            ExitCode::FAILURE
+        } else if !self.passed.is_empty() || self.filtered && started_by_cargo {
+            ExitCode::SUCCESS
+        } else {
+            println!("FAILED   no test passed");
+            ExitCode::FAILURE
+        }
+    }
+
     /// Waits until at most `left` tests run.
     fn reap(&mut self, running: &mut HashMap<i32, (&'static str, Instant)>, left: usize) {
         while running.len() > left {
