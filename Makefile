@@ -22,13 +22,15 @@ unexport LIBCLANG_PATH
 endif
 
 BUILT := target/release/libdaplrs.so target/release/dtest-rs
-SOURCES := Cargo.toml Cargo.lock build.rs $(shell find src dat-sys dtest-rs/src dtest-rs/Cargo.toml -type f)
+SOURCES := Cargo.toml Cargo.lock build.rs \
+	$(shell find src crates dat-sys dtest-rs/src dtest-rs/Cargo.toml -type f)
 SCRIPTS = $(shell grep -rlE '^(\#!/usr/bin/env bash|\# shellcheck shell)' .ci bench fuzz/run packaging scripts tests/lab)
 PYTHON := tests/lab/overhead tests/lab/first-frame $(wildcard bench/*.py)
 VENV := target/venv/bin
 LAB := tests/lab
+PAGES := docs/configuration.md docs/daplrs.7
 
-.PHONY: all demo test test-fast test-host test-guest lint header bench soak install uninstall deb \
+.PHONY: all demo test test-fast test-host test-guest lint header tables bench soak install uninstall deb \
 	clean packages-test
 .NOTPARALLEL:
 
@@ -69,16 +71,25 @@ test-guest: all packages-test
 	$(LAB)/iwarp-suite
 	$(LAB)/tcp-interop
 
-lint: packages-test $(VENV)/mypy target/daplrs.h
+lint: packages-test $(VENV)/mypy target/daplrs.h $(PAGES:%=target/%)
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --release --locked --workspace --all-targets -- -D warnings
 	shellcheck -x $(SCRIPTS)
 	$(VENV)/ruff check --no-cache $(PYTHON)
 	$(VENV)/mypy --cache-dir target/mypy $(PYTHON)
 	diff -u include/daplrs.h target/daplrs.h || { echo 'The header is stale: run `make header`.'; false; }
+	for page in $(PAGES); do diff -u $$page target/$$page || \
+		{ echo 'A table is stale: run `make tables`.'; exit 1; }; done
 
 header: target/daplrs.h
 	cp $< include/daplrs.h
+
+tables: $(PAGES:%=target/%)
+	cp $^ docs
+
+target/docs/%: docs/% $(shell find crates/dat-conf -type f)
+	@mkdir -p $(@D)
+	$(CARGO) run --quiet --release --locked -p dat-conf --example tables $< >$@.new && mv $@.new $@
 
 # Debian's cbindgen predates the spelling `unsafe(no_mangle)`.
 target/daplrs.h: src/constants.rs src/ffi/exports.rs cbindgen.toml | packages-test

@@ -1,10 +1,11 @@
 //! `dtest-rs list`: every entry, and whether it opens.
 
+use dat_conf::ConfFile;
 use serde::Serialize;
 
 use crate::{
     cli::InspectArgs,
-    conf::{self, ConfFile},
+    conf,
     dat::AdapterInfo,
     failure::Result,
     node::Node,
@@ -25,7 +26,7 @@ struct Row {
 
 /// Whether any entry opens.
 pub fn main(args: &InspectArgs) -> Result<bool> {
-    let (file, node) = (ConfFile::read(args.file.as_deref())?, Node::discover());
+    let (file, node) = (conf::read(args.file.as_deref())?, Node::discover());
     let rows = rows(&file, &node);
     let any_opens = rows.iter().any(|row| row.opens);
     if args.json {

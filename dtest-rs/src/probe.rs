@@ -9,10 +9,11 @@ use std::{
     time::Duration,
 };
 
+use dat_conf::{ConfFile, Entry};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    conf::{ConfFile, Entry},
+    conf,
     dat::{self, Adapter, AdapterInfo, Endpoint, Queues},
     failure::{Context, Failure, Kind, Result},
     node::Node,
@@ -64,7 +65,7 @@ pub fn survey<'a>(file: &'a ConfFile, node: &Node) -> Vec<(usize, &'a Entry, Out
 
 /// Opens `entry` as if it were the only line of dat.conf.
 pub fn open(entry: &Entry, node: &Node) -> Outcome {
-    let missing = entry.missing_hardware(node);
+    let missing = conf::missing_hardware(entry, node);
     let missing = missing.map(|reason| Refusal { obstacle: Obstacle::Hardware, reason });
     if entry.is_stock()
         && let Some(missing) = missing
@@ -170,7 +171,7 @@ pub fn main() -> Result<()> {
     if env::var_os("DAT_OVERRIDE").is_none() {
         return loaded;
     }
-    let file = ConfFile::read(None)?;
+    let file = conf::read(None)?;
     let (_, entry) = file.entries().next().ok_or(Failure::new("DAT_OVERRIDE holds no entry"))?;
     let refuse = |otherwise| {
         move |failure: Failure| Refusal {

@@ -8,7 +8,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{ConfFile, Entry, Provider, file::Line};
+use dat_conf::{ConfFile, Entry, Line, Provider};
+
+use super::file::{read, require_text};
 use crate::{
     failure::{Context, Failure, Result},
     output, sys,
@@ -30,10 +32,10 @@ pub fn replace_our_lines(path: &Path, entries: &[Entry]) -> Result<()> {
         Err(error) => return Err(error).context(format_args!("read {shown}")),
     };
     let old = match metadata {
-        Some(_) => ConfFile::read(Some(&path))?,
+        Some(_) => read(Some(&path))?,
         None => ConfFile::parse(path.clone(), &[]),
     };
-    old.require_text()?;
+    require_text(&old)?;
 
     let others: Vec<_> =
         old.lines.iter().filter(|l| !is_ours(l)).flat_map(|l| l.bytes.clone()).collect();

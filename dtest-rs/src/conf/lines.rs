@@ -2,7 +2,8 @@
 
 use std::{env, path::Path};
 
-use super::{Entry, entry::OUR_LIBRARY};
+use dat_conf::{Entry, OUR_LIBRARY};
+
 use crate::node::{IWARP, Node};
 
 pub struct Offer {

@@ -1,11 +1,9 @@
 //! `conf --migrate`: the same file with our library in each stock entry. Nothing else changes, so
 //! job scripts keep their entry names.
 
-use super::{
-    ConfFile, Entry, Provider,
-    entry::{Api, OUR_VERSION, field},
-    mistakes,
-};
+use dat_conf::{Api, ConfFile, Entry, OUR_VERSION, Provider, quote_if_needed};
+
+use super::{file::require_text, mistakes};
 use crate::{
     failure::{Failure, Result},
     output,
@@ -13,7 +11,7 @@ use crate::{
 
 /// The new file, and what the administrator has to know about it.
 pub fn migrate(file: &ConfFile, library: &str) -> Result<(Vec<u8>, Vec<String>)> {
-    file.require_text()?;
+    require_text(file)?;
     // A stock entry on a line that cannot be read would stay behind unnoticed.
     let is_read = |line| file.entries().any(|(number, _)| number == line);
     let mut unread = mistakes(file).into_iter().filter(|mistake| !is_read(mistake.line));
@@ -34,7 +32,7 @@ pub fn migrate(file: &ConfFile, library: &str) -> Result<(Vec<u8>, Vec<String>)>
             Some(Ok(entry)) if entry.is_stock() => {
                 // The later field first, so that the earlier one's span holds.
                 bytes.splice(line.fields[5].span.clone(), OUR_VERSION.bytes());
-                bytes.splice(line.fields[4].span.clone(), field(library).into_bytes());
+                bytes.splice(line.fields[4].span.clone(), quote_if_needed(library).into_bytes());
                 moved.push((line.number, entry.provider()));
             }
             _ => {}

@@ -1,10 +1,9 @@
 //! The mistakes that can be seen in dat.conf's text. libdat2 answers nearly all of them with the
 //! same "not registered".
 
+use dat_conf::{Api, ConfFile, Entry, Line, Provider};
+
 use super::{
-    ConfFile, Entry, Provider,
-    entry::Api,
-    file::Line,
     library,
     repair::{BYTE_ORDER_MARK, TYPOGRAPHIC_QUOTES, is_invisible, repair},
 };

@@ -1,15 +1,15 @@
-//! dat.conf: reading it as libdat2 does, finding its mistakes, and the `conf` command.
+//! dat.conf: reading it, finding its mistakes, and the `conf` command. `dat_conf` has its grammar.
 
 mod edit;
-mod entry;
 mod file;
+mod hardware;
 mod lines;
 mod migrate;
 mod mistakes;
 mod repair;
 
-pub use entry::{Entry, Provider};
-pub use file::{ConfFile, path};
+pub use file::{path, read};
+pub use hardware::missing_hardware;
 pub use lines::{library, ready_entries};
 pub use mistakes::mistakes;
 
@@ -21,7 +21,7 @@ pub const TCP_ADVICE: &str = "An entry with transport=tcp needs no device: `dtes
 pub fn main(args: &ConfArgs) -> Result<()> {
     let library = args.library.clone().unwrap_or_else(library);
     if args.migrate {
-        let (text, notes) = migrate::migrate(&ConfFile::read(args.file.as_deref())?, &library)?;
+        let (text, notes) = migrate::migrate(&read(args.file.as_deref())?, &library)?;
         output::bytes(&text);
         notes.iter().for_each(|note| eprintln!("dtest-rs: {note}"));
         return Ok(());

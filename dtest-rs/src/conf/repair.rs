@@ -1,11 +1,8 @@
 //! What a broken line was meant to say.
 
-use super::{
-    Entry,
-    entry::{Api, MAX_NAME, is_version},
-    file::Line,
-    nearest,
-};
+use dat_conf::{Api, Entry, Line, MAX_NAME, is_version};
+
+use super::nearest;
 
 pub const BYTE_ORDER_MARK: char = '\u{feff}';
 pub const TYPOGRAPHIC_QUOTES: [char; 9] = ['“', '”', '„', '‟', '«', '»', '″', '‘', '’'];

@@ -2,9 +2,11 @@
 
 use std::{fs, path::Path};
 
+use dat_conf::{ConfFile, Entry, Provider};
+
 use super::{Finding, Level};
 use crate::{
-    conf::{self, ConfFile, Entry, Provider},
+    conf,
     node::{IWARP, Node},
     output,
     probe::{self, Obstacle, Refusal},

@@ -6,14 +6,10 @@ mod variables;
 
 use std::path::PathBuf;
 
+use dat_conf::Entry;
 use serde::Serialize;
 
-use crate::{
-    cli::InspectArgs,
-    conf::{self, ConfFile, Entry},
-    node::Node,
-    output,
-};
+use crate::{cli::InspectArgs, conf, node::Node, output};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -62,7 +58,7 @@ pub fn main(args: &InspectArgs) -> bool {
     let mut findings = host::check(&node);
     findings.extend(variables::check(std::env::vars_os()));
     findings.extend(entries::stray_files(&path));
-    let usable = match ConfFile::read(Some(&path)) {
+    let usable = match conf::read(Some(&path)) {
         Ok(file) => entries::check(&file, &node, &mut findings),
         Err(failure) => {
             findings.push(Finding::new(Level::Error, failure.error));

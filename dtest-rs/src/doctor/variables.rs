@@ -2,30 +2,17 @@
 
 use std::{ffi::OsString, ops::RangeInclusive};
 
+use dat_conf::variables::{self, parse_number};
+
 use super::{Finding, Level};
 use crate::{conf, output};
 
-const ANY: RangeInclusive<u32> = 0..=u32::MAX;
-const POSITIVE: RangeInclusive<u32> = 1..=i32::MAX as u32;
+/// The numeric variables that libdat2 itself reads, with their ranges.
+const REGISTRY: [(&str, RangeInclusive<u32>); 2] =
+    [("DAT_DBG_TYPE", 0..=u32::MAX), ("DAT_DBG_DEST", 0..=3)];
 
-/// Those that daplrs and the stock cma provider read.
-const NUMBERS: [(&str, RangeInclusive<u32>); 13] = [
-    ("DAPL_MAX_INLINE", 0..=0xffff),
-    ("DAPL_WR_MAX", ANY),
-    ("DAPL_CM_TOS", 0..=255),
-    ("DAPL_CM_ARP_TIMEOUT_MS", POSITIVE),
-    ("DAPL_CM_ARP_RETRY_COUNT", POSITIVE),
-    ("DAPL_CM_ROUTE_TIMEOUT_MS", POSITIVE),
-    ("DAPL_CM_ROUTE_RETRY_COUNT", POSITIVE),
-    ("DAPL_IB_MTU", 256..=4096),
-    ("DAPL_DBG_TYPE", ANY),
-    ("DAPL_DBG_LEVEL", ANY),
-    ("DAPL_DBG_DEST", 0..=3),
-    ("DAT_DBG_TYPE", ANY),
-    ("DAT_DBG_DEST", 0..=3),
-];
-
-/// Those that mean something to other stock providers only, or to none.
+/// Variables that neither daplrs nor the stock cma provider acts on. They are never reported as a
+/// misspelling of another.
 const INERT: [&str; 14] = [
     "DAPL_IB_PKEY",
     "DAPL_IB_SL",
@@ -53,8 +40,8 @@ pub fn check(environment: impl Iterator<Item = (OsString, OsString)>) -> Vec<Fin
 
 fn judge(name: &str, value: &str) -> Option<Finding> {
     let setting = format!("{name}={value}");
-    if let Some((_, range)) = NUMBERS.iter().find(|(known, _)| *known == name) {
-        if number(value).is_some_and(|number| range.contains(&number)) {
+    if let Some((_, range)) = numeric().find(|(known, _)| *known == name) {
+        if parse_number(value).is_some_and(|number| range.contains(&number)) {
             return Some(Finding::new(Level::Ok, setting));
         }
         let (low, high) = (range.start(), range.end());
@@ -67,7 +54,7 @@ fn judge(name: &str, value: &str) -> Option<Finding> {
     if name == "DAT_OVERRIDE" {
         return Some(Finding::new(Level::Note, format!("{setting} replaces /etc/dat.conf")));
     }
-    let known = NUMBERS.iter().map(|(name, _)| *name).chain(["DAT_OVERRIDE"]);
+    let known = numeric().map(|(name, _)| name).chain(["DAT_OVERRIDE"]);
     match conf::nearest(name, known) {
         Some(near) if !INERT.contains(&name) => Some(Finding::new(
             Level::Warning,
@@ -79,11 +66,7 @@ fn judge(name: &str, value: &str) -> Option<Finding> {
     }
 }
 
-/// As C spells it: decimal, `0x` hexadecimal or `0` octal.
-fn number(text: &str) -> Option<u32> {
-    let text = text.trim().to_ascii_lowercase();
-    match text.strip_prefix("0x") {
-        Some(hex) => u32::from_str_radix(hex, 16).ok(),
-        None => u32::from_str_radix(&text, if text.starts_with('0') { 8 } else { 10 }).ok(),
-    }
+/// The name and range of each numeric variable of daplrs and of libdat2.
+fn numeric() -> impl Iterator<Item = (&'static str, RangeInclusive<u32>)> {
+    variables::ALL.iter().map(|variable| (variable.name, variable.range.clone())).chain(REGISTRY)
 }

@@ -1,8 +1,10 @@
 //! Choosing and opening the dat.conf entry, and saying why when that fails.
 
+use dat_conf::{ConfFile, Entry};
+
 use crate::{
     cli::TestArgs,
-    conf::{self, ConfFile, Entry},
+    conf,
     dat::Adapter,
     failure::{Failure, Result},
     node::Node,
@@ -13,7 +15,7 @@ use crate::{
 const DOCTOR: &str = "`dtest-rs doctor` checks everything";
 
 pub fn adapter(args: &TestArgs, node: &Node) -> Result<Adapter> {
-    let file = ConfFile::read(None).map_err(|failure| failure.because(advice(node)))?;
+    let file = conf::read(None).map_err(|failure| failure.because(advice(node)))?;
     let path = file.path.display();
     if let Some(line) = file.lines.iter().find(|line| line.aborts_libdat2) {
         return Err(Failure::new(format!("libdat2 would crash on line {} of {path}", line.number))
@@ -31,7 +33,7 @@ pub fn adapter(args: &TestArgs, node: &Node) -> Result<Adapter> {
         };
     }
     let mut first_failure = None;
-    for entry in entries.iter().filter(|entry| entry.missing_hardware(node).is_none()) {
+    for entry in entries.iter().filter(|entry| conf::missing_hardware(entry, node).is_none()) {
         match open(entry, node) {
             Ok(adapter) => return Ok(adapter),
             Err(failure) => _ = first_failure.get_or_insert((failure, entry)),

@@ -1,14 +1,15 @@
 //! One entry of dat.conf.
 
-use std::{fmt, net::IpAddr};
+use std::fmt;
 
-use crate::{node::Node, output};
-
+/// The library field of an entry for an installed daplrs.
 pub const OUR_LIBRARY: &str = "libdaplrs.so.2";
+/// The provider version field of an entry for daplrs.
 pub const OUR_VERSION: &str = "daplrs.2.0";
 /// libdat2 drops an entry whose name is longer.
 pub const MAX_NAME: usize = 255;
 
+/// The eight fields of a line, in their order.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub name: String,
@@ -30,6 +31,7 @@ pub struct Api {
     pub minor: u32,
 }
 
+/// The provider that an entry names, judged by the file name of its library.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Provider {
     Ours,
@@ -45,7 +47,7 @@ pub enum Provider {
 impl Api {
     pub const CURRENT: Self = Self { level: 'u', major: 2, minor: 0 };
 
-    /// libdat2 takes a missing number for 0.
+    /// A missing major or minor number counts as 0, as it does for libdat2.
     pub fn parse(text: &str) -> Option<Self> {
         let level = text.chars().next().filter(|level| matches!(level, 'u' | 'k'))?;
         let (major, minor) = text[1..].split_once('.').unwrap_or((&text[1..], ""));
@@ -85,13 +87,13 @@ impl Entry {
     /// Accepts what libdat2 accepts. The error says why libdat2 would drop the line.
     pub fn parse(fields: &[&str]) -> Result<Self, String> {
         let [name, api, safety, default, library, version, parameters, platform] = *fields else {
-            return Err(format!(
-                "it has {}, not 8",
-                output::count(fields.len(), "field", "fields")
-            ));
+            return Err(match fields.len() {
+                1 => "it has 1 field, not 8".into(),
+                count => format!("it has {count} fields, not 8"),
+            });
         };
         let wrong = |found: &str, wanted| format!("\"{found}\" stands where {wanted} belongs");
-        // libdat2 compares only as many letters as the keyword has.
+        // libdat2 ignores any letters after a keyword, so `defaults` counts as `default`.
         let choice = |found: &str, word: &str| match found.strip_prefix("non") {
             Some(rest) if rest.starts_with(word) => Ok(false),
             _ if found.starts_with(word) => Ok(true),
@@ -116,17 +118,17 @@ impl Entry {
         Ok(entry)
     }
 
-    /// Whether libdat2 lists it.
+    /// Whether `dat_registry_list_providers` returns this entry.
     pub fn is_listed(&self) -> bool {
         self.is_default && self.api.level == 'u'
     }
 
-    /// Whether a DAT 2.0 program can ask for it.
+    /// Whether a DAT 2.0 program can open this entry.
     pub fn is_openable(&self) -> bool {
         self.is_default && self.api == Api::CURRENT
     }
 
-    /// What libdat2 looks an entry up by.
+    /// The name, API version and thread safety, by which libdat2 looks an entry up.
     pub fn key(&self) -> (&str, Api, bool) {
         (&self.name, self.api, self.thread_safe)
     }
@@ -147,6 +149,7 @@ impl Entry {
         !matches!(self.provider(), Provider::Ours | Provider::Other)
     }
 
+    /// Whether the parameters say `transport=tcp`, even if they are otherwise malformed.
     pub fn is_tcp(&self) -> bool {
         self.parameters.split_whitespace().any(|word| word == "transport=tcp")
     }
@@ -155,40 +158,10 @@ impl Entry {
     pub fn place(&self) -> &str {
         self.parameters.split_whitespace().next().unwrap_or_default()
     }
-
-    /// What the entry needs and this node lacks. This spares an open, which for the stock provider
-    /// can mean a wait for a name server.
-    pub fn missing_hardware(&self, node: &Node) -> Option<String> {
-        let (place, provider) = (self.place(), self.provider());
-        let is_device = node.device(place).is_some();
-        let is_address = |address: IpAddr| {
-            address.is_loopback()
-                || matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
-                || node.interfaces.iter().any(|i| i.addresses.contains(&address))
-        };
-        let short = |name: &str| name.split('.').next().map(str::to_lowercase);
-        let is_on_network = node.interface(place).is_some()
-            || place.split('%').next().is_some_and(|ip| ip.parse().is_ok_and(is_address))
-            || short(place) == short(&node.host_name);
-        let (is_here, kinds) = match provider {
-            Provider::Other => return None,
-            // The provider's own account of bad parameters is better than ours.
-            Provider::Ours if place.is_empty() || place.contains('=') => return None,
-            Provider::Ours => {
-                (is_on_network || is_device || place == "auto", "interface, address or device")
-            }
-            Provider::Cma => (is_on_network, "interface or address"),
-            Provider::Scm | Provider::Ucm | Provider::Mcm => (is_device, "RDMA device"),
-        };
-        if node.devices.is_empty() && !(provider == Provider::Ours && self.is_tcp()) {
-            return Some(format!("this host has no RDMA device for \"{place}\""));
-        }
-        (!is_here).then(|| format!("this host has no {kinds} \"{place}\""))
-    }
 }
 
-/// A field, in quotes if it needs them.
-pub fn field(text: &str) -> String {
+/// `text` as one field of a line: in quotes if it is empty or has a blank, a quote or a `#`.
+pub fn quote_if_needed(text: &str) -> String {
     let is_plain = !text.is_empty() && !text.contains([' ', '\t', '"', '#']);
     if is_plain { text.to_owned() } else { quoted(text) }
 }
@@ -206,9 +179,9 @@ impl fmt::Display for Api {
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let not = |yes| if yes { "" } else { "non" };
-        write!(f, "{} {} ", field(&self.name), self.api)?;
+        write!(f, "{} {} ", quote_if_needed(&self.name), self.api)?;
         write!(f, "{}threadsafe {}default ", not(self.thread_safe), not(self.is_default))?;
-        write!(f, "{} {} ", field(&self.library), field(&self.version))?;
+        write!(f, "{} {} ", quote_if_needed(&self.library), quote_if_needed(&self.version))?;
         write!(f, "{} {}", quoted(&self.parameters), quoted(&self.platform))
     }
 }
