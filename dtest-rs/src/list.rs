@@ -42,7 +42,9 @@ pub fn main(args: &InspectArgs) -> Result<bool> {
         output::line(format_args!("{line:4} {name:width$}  {opens:5} {about}"));
     }
     if !any_opens {
-        let advice = match node.devices.is_empty() {
+        let lacks_device =
+            node.devices.is_empty() && conf::mistake_in_the_way(&file, &node).is_none();
+        let advice = match lacks_device {
             true => format!("This host has no RDMA device. {}", conf::TCP_ADVICE),
             false => "`dtest-rs doctor` says more".into(),
         };

@@ -4,10 +4,10 @@
 use dat_conf::{Api, ConfFile, Entry, Line, Provider};
 
 use super::{
-    library,
+    library, missing_hardware,
     repair::{BYTE_ORDER_MARK, TYPOGRAPHIC_QUOTES, is_invisible, repair},
 };
-use crate::output;
+use crate::{node::Node, output};
 
 pub struct Mistake {
     pub line: usize,
@@ -61,6 +61,13 @@ pub fn mistakes(file: &ConfFile) -> Vec<Mistake> {
     }
     found.sort_by_key(|mistake| mistake.line);
     found
+}
+
+/// The first mistake that spoils an entry for which this node has the hardware.
+pub fn mistake_in_the_way(file: &ConfFile, node: &Node) -> Option<Mistake> {
+    mistakes(file).into_iter().find(|it| {
+        it.is_fatal && it.fixed.iter().any(|entry| missing_hardware(entry, node).is_none())
+    })
 }
 
 fn not_text(file: &ConfFile) -> Mistake {

@@ -11,7 +11,7 @@ mod repair;
 pub use file::{path, read};
 pub use hardware::missing_hardware;
 pub use lines::{library, ready_entries};
-pub use mistakes::mistakes;
+pub use mistakes::{mistake_in_the_way, mistakes};
 
 use crate::{cli::ConfArgs, failure::Result, node::Node, output};
 

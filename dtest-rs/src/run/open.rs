@@ -46,7 +46,10 @@ pub fn adapter(args: &TestArgs, node: &Node) -> Result<Adapter> {
             let cause = explain(failure, entry, node).cause.unwrap_or_default();
             none.because(format!("{}: {cause}", entry.name))
         }
-        None => none.because(advice(node)),
+        None => none.because(match conf::mistake_in_the_way(&file, node) {
+            Some(mistake) => format!("line {}: {}; {DOCTOR}", mistake.line, mistake.text),
+            None => advice(node),
+        }),
     })
 }
 

@@ -222,3 +222,14 @@ fn an_entry_for_an_absent_device_leads_to_what_this_host_can_do() {
         fails(site.run(arguments), texts);
     }
 }
+
+#[test]
+fn a_line_end_that_spoils_the_only_entry_is_named_as_the_cause() {
+    for (end, cause) in
+        [("\r\n", "line 2: a CRLF line end"), ("\r", "line 1: lines end in a bare CR")]
+    {
+        let site = Site::with(format!("# Saved on another system{end}{}{end}", entry("good")));
+        fails(site.run("--loopback"), &[cause]).without(&["no RDMA device"]);
+        site.run("list").expect(1, &["`dtest-rs doctor` says more"]).without(&["no RDMA device"]);
+    }
+}
