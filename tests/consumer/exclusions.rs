@@ -23,10 +23,11 @@ const ON_FABRICS: &[(&str, &[Fabric], &str)] = &[
     ("windows::a_send_can_invalidate_the_peers_window", &[Iwarp], "it has no memory windows"),
     ("windows::an_invalidated_key_is_dead_at_once", &[Iwarp], "it has no memory windows"),
     (
-        "windows::a_window_ends_before_its_region_does",
-        &[Roce],
-        "rxe checks only the region's bounds",
+        "windows::the_limit_on_rmrs_leaves_a_registration_for_their_lmr",
+        &[Tcp],
+        "there is no device",
     ),
+    ("windows::an_atomic_stays_inside_its_window", &[Iwarp], "it has no atomics"),
     (
         "waiting::only_a_solicited_message_wakes_a_solicited_wait",
         &[Iwarp],

@@ -9,6 +9,9 @@ use crate::memory::{another_client, assert_unreadable};
 tests![
     a_bound_window_opens_its_range_to_the_zones_endpoints,
     a_window_ends_before_its_region_does,
+    a_write_stays_inside_its_window,
+    an_atomic_stays_inside_its_window,
+    the_limit_on_rmrs_leaves_a_registration_for_their_lmr,
     rebinding_unbinding_and_freeing_each_revoke_the_key,
     a_window_grants_only_the_rights_asked_for,
     bad_binds_are_refused,
@@ -100,10 +103,63 @@ fn a_bound_window_opens_its_range_to_the_zones_endpoints() {
     window.is_read_by(&another_client(&server), remote);
 }
 
+/// Each of `places` is tried with the key of a new window over `BOUNDS`, of either scope. `access`
+/// gets the client and the place. The window's memory must be as before.
+fn try_outside(places: &[Range<usize>], rights: u32, access: impl Fn(&Side, DAT_RMR_TRIPLET)) {
+    let (near, far) = (Ia::open(), Ia::open());
+    for place in places {
+        for is_for_ep in [false, true] {
+            let (client, server) = (near.side(), far.side());
+            connect(&client, &server);
+            client.tell(&server, b"hello");
+            let window = if is_for_ep { Window::for_ep(&server) } else { Window::in_zone(&server) };
+            let inside = window.bind(BOUNDS, rights);
+            window.is_read_by(&client, inside);
+            let rmr_context = inside.rmr_context;
+            access(&client, DAT_RMR_TRIPLET { rmr_context, ..window.memory.remote(place.clone()) });
+            window.memory.holds(0, &pattern(9, 4096));
+        }
+    }
+}
+
+const BOUNDS: Range<usize> = 104..200;
+/// Across each bound by one byte, and wholly beyond each.
+const OUTSIDE: [Range<usize>; 4] = [103..111, 193..201, 0..8, 4088..4096];
+
 fn a_window_ends_before_its_region_does() {
-    let (client, server) = talking_pair();
-    let remote = Window::in_zone(&server).bind(100..200, REMOTE);
-    assert_unreadable(&client, DAT_RMR_TRIPLET { segment_length: 101, ..remote });
+    try_outside(&OUTSIDE, REMOTE, assert_unreadable);
+}
+
+fn a_write_stays_inside_its_window() {
+    try_outside(&OUTSIDE, REMOTE, |client, remote| {
+        client.ep.write(client.buffer.put(0, b"intruder"), remote, 1).ok();
+        // On iWARP a write completes before the peer has judged it.
+        assert_eq!(client.requests.next().cookie(), 1);
+        client.sees_the_end();
+    });
+}
+
+fn an_atomic_stays_inside_its_window() {
+    let rights = REMOTE | DAT_IB_MEM_PRIV_REMOTE_ATOMIC;
+    let add = |client: &Side, word: DAT_RMR_TRIPLET, addend: u64| {
+        let (local, op) = (client.buffer.at(0..8), DAT_IB_FETCH_AND_ADD_OP as i32);
+        dat!(dat_extension_op(*client.ep, op, addend, local.as_ptr(), 1u64, &word, 0)).ok();
+        client.requests.next().dto().status
+    };
+    try_outside(&[96..104, 200..208], rights, |client, word| {
+        // The neighbouring word is the window's first or last.
+        let step = if word.virtual_address % 4096 < BOUNDS.start as u64 { 8 } else { -8 };
+        let virtual_address = word.virtual_address.wrapping_add_signed(step);
+        assert_eq!(add(client, DAT_RMR_TRIPLET { virtual_address, ..word }, 0), DAT_DTO_SUCCESS);
+        assert_eq!(add(client, word, 1), DAT_DTO_ERR_REMOTE_ACCESS);
+        client.sees(DAT_CONNECTION_EVENT_BROKEN);
+    });
+}
+
+/// On both soft devices every bound RMR is a registration.
+fn the_limit_on_rmrs_leaves_a_registration_for_their_lmr() {
+    let limits = Ia::open().attributes();
+    assert_eq!(limits.max_rmrs, limits.max_lmrs - 1);
 }
 
 fn rebinding_unbinding_and_freeing_each_revoke_the_key() {

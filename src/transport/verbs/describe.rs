@@ -94,7 +94,7 @@ fn limits(device: &Device, status: &ibv_port_attr, reliable: bool, credits: bool
         zones: number(stated.max_pd),
         regions: number(stated.max_mr),
         region_size: stated.max_mr_size,
-        windows: number(if device.windows.shared { stated.max_mw } else { stated.max_mr }),
+        windows: number(most_windows(device)),
         shared_queues: if reliable { number(stated.max_srq) } else { 0 },
         shared_depth: number(stated.max_srq_wr).min(number(stated.max_cqe)),
         private_data: match device.is_iwarp {
@@ -105,5 +105,17 @@ fn limits(device: &Device, status: &ibv_port_attr, reliable: bool, credits: bool
             },
             false => INFINIBAND_PRIVATE_DATA,
         },
+    }
+}
+
+/// How many RMRs can be bound at once, whatever their scope.
+fn most_windows(device: &Device) -> i32 {
+    let (stated, kinds) = (&device.stated, device.windows);
+    // Each of these takes a registration, and so does the LMR under them.
+    let registrations = stated.max_mr.saturating_sub(1);
+    match (kinds.shared, kinds.bound_to_channel) {
+        (true, _) => stated.max_mw,
+        (false, true) => stated.max_mw.min(registrations),
+        (false, false) => registrations,
     }
 }

@@ -30,6 +30,7 @@ use crate::{
 };
 
 const SOFT_IWARP_VENDOR: u32 = 0x62_6d74;
+const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
 
 /// rdma-core 44 takes soft-iWARP's mmap offset 0x90000 for invalid, so the queue that lands there
 /// cannot be made. A first completion queue of this size covers that offset.
@@ -100,10 +101,12 @@ impl SegmentLimits {
 
 #[derive(Clone, Copy)]
 pub struct WindowKinds {
-    /// Type 1.
+    /// Type 1. Not used where windows ignore their bounds, since a registration then does better.
     pub shared: bool,
     /// Type 2.
     pub bound_to_channel: bool,
+    /// Soft-RoCE checks an access against the window's region only, and not against its range.
+    pub ignore_bounds: bool,
 }
 
 impl Device {
@@ -127,6 +130,7 @@ impl Device {
         };
         let is_iwarp = anchor.is_iwarp();
         let is_soft_iwarp = stated.vendor_id == SOFT_IWARP_VENDOR;
+        let ignore_bounds = stated.vendor_id == SOFT_ROCE_VENDOR;
         let device = Self {
             context,
             name: name_of(context),
@@ -135,9 +139,10 @@ impl Device {
             is_soft_iwarp,
             segments: SegmentLimits::new(&stated, is_iwarp),
             windows: WindowKinds {
-                shared: has(ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW),
+                shared: has(ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW) && !ignore_bounds,
                 bound_to_channel: has(ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW_TYPE_2A
                     | ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW_TYPE_2B),
+                ignore_bounds,
             },
             events,
             asynchronous,

@@ -147,7 +147,7 @@ impl Drop for Region {
 #[derive(Clone)]
 pub enum Window {
     Device(Arc<DeviceWindow>),
-    /// A registration of the range, where no memory window can be had. It needs no bind.
+    /// A registration of the range, where no memory window can be had that keeps to it. It needs no bind.
     Region(Arc<Region>),
 }
 
@@ -185,6 +185,13 @@ impl Window {
             None if region.binds && kinds.shared => ibv_mw_type::IBV_MW_TYPE_1,
             _ => return Ok(Self::Region(Arc::new(Region::new(zone, range, access)?))),
         };
+        // Only a window can be invalidated by the peer, so this one gets a region with its own bounds.
+        let region = if kinds.ignore_bounds {
+            let local = Access { local_write: true, ..Access::default() };
+            Arc::new(Region::new(zone, range.clone(), local)?)
+        } else {
+            region.clone()
+        };
         // SAFETY: the zone is alive.
         let raw = unsafe { ibv_alloc_mw(zone.raw.get(), kind) }.unwrap_or(ptr::null_mut());
         let raw = Raw::new(raw)
@@ -198,7 +205,7 @@ impl Window {
             is_for_channel: tied.is_some(),
             range,
             access: Access { local_write: false, ..access },
-            region: region.clone(),
+            region,
         });
         if let Some(TiedWindows(tied)) = tied {
             let mut tied = tied.lock();
