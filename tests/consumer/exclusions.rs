@@ -2,6 +2,8 @@
 
 use support::{Fabric::*, *};
 
+const LAST_WORD: &str = "rxe can place a write's last word first, with plain verbs too";
+
 /// A row names a test or a whole module, and the first that fits decides.
 const ON_FABRICS: &[(&str, &[Fabric], &str)] = &[
     ("adapter::limits_are_the_devices_own", &[Tcp], "there is no device"),
@@ -44,6 +46,8 @@ const ON_FABRICS: &[(&str, &[Fabric], &str)] = &[
         "only two guests have a link to cut",
     ),
     ("windows::invalidation_is_refused_where_the_device_lacks_it", &[Tcp, Roce], "both have it"),
+    ("placement::the_last_word_of_a_write_lands_last", &[Roce], LAST_WORD),
+    ("placement::the_last_word_lands_last_with_credits", &[Tcp, Roce], "it has no credits"),
     ("credits::other_fabrics_are_unchanged", &[Iwarp], "it is about the others"),
     ("credits::", &[Tcp, Roce], "only iWARP devices have credits"),
     ("unreliable::other_fabrics_refuse_the_entry_with_a_reason", &[Roce], "it is about the others"),

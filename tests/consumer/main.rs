@@ -31,6 +31,7 @@ mod guest;
 mod long_lists;
 mod memory;
 mod notifiers;
+mod placement;
 mod places;
 mod service_points;
 mod shared_queues;
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
         connections,
         service_points,
         transfers,
+        placement,
         long_lists,
         unreliable,
         memory,

@@ -102,9 +102,9 @@ fn a_freed_endpoint_or_lmr_is_read_from_no_more() {
     {
         let [source, sink] = in_mid_transfer(way);
         free(&source);
-        // Soft-iWARP lends the pages to the kernel's TCP, which may still hold them. There only the
-        // protection shows that nobody else reads them.
-        let is_poisoned = fabric() != Fabric::Iwarp;
+        // To answer a read, soft-iWARP lends the pages to the kernel's TCP, which may still hold them.
+        // There only the protection shows that nobody else reads them.
+        let is_poisoned = fabric() != Fabric::Iwarp || !matches!(way, Way::Read);
         if is_poisoned {
             source.memory.put(0, &vec![POISON; length()]);
         }

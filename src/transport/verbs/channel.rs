@@ -17,7 +17,7 @@ use rdma_sys::ibv_qp_type::IBV_QPT_RC;
 
 use super::{
     Verbs,
-    assist::{Assistant, without_empty},
+    assist::{Assistant, needs_tail, without_empty},
     cm::Terms,
     connection::Connection,
     listener::Request,
@@ -42,6 +42,8 @@ const DEVICE_PATIENCE: Duration = Duration::from_millis(100);
 pub struct Channel {
     poster: Poster,
     requests: Shortcut,
+    /// For RDMA writes and reads, in place of `requests`. On soft-iWARP it is always barred.
+    rdma: Shortcut,
     receives: Shortcut,
     /// Dropped before the queue pair, whose completions some drivers erase with it.
     assistant: Option<Assistant>,
@@ -119,8 +121,9 @@ impl Channel {
             None => observer,
         };
         Ok(Self {
-            poster,
             requests: Shortcut::new(counts),
+            rdma: Shortcut::new(counts || poster.is_soft_iwarp),
+            poster,
             receives: Shortcut::new(counts),
             assistant,
             connection: Connection::new(&queue_pair, terms, &verbs.tuning, observer),
@@ -134,9 +137,14 @@ impl Channel {
         &self.queue_pair.windows
     }
 
-    #[inline(always)]
     fn is_ordered_by_us(&self, work: &Work<'_, Window>) -> bool {
-        matches!(work.operation, Operation::Read(_)) && self.poster.is_soft_iwarp
+        self.poster.is_soft_iwarp
+            && (matches!(work.operation, Operation::Read(_)) || needs_tail(work))
+    }
+
+    fn bar_requests(&self, is_barred: bool) {
+        self.requests.bar(is_barred);
+        self.rdma.bar(is_barred || self.poster.is_soft_iwarp);
     }
 
     #[cold]
@@ -153,7 +161,7 @@ impl Channel {
         let Some(assistant) = &self.assistant else { return self.poster.post(work) };
         let must_wait = self.requests.is_barred() && !assistant.lets_pass();
         match is_long || must_wait || self.is_ordered_by_us(&work) {
-            true => assistant.post(work).map(|again| self.requests.bar(again)),
+            true => assistant.post(work).map(|again| self.bar_requests(again)),
             false => self.poster.post(work).map(|()| assistant.charge(&operation)),
         }
     }
@@ -251,9 +259,9 @@ impl transport::Channel for Channel {
     #[inline(always)]
     fn post(&self, work: Work<'_, Window>) -> Result<()> {
         let Work { id, operation, segments, length, flags } = work;
-        let is_direct = self.requests.takes(segments) && !self.is_ordered_by_us(&work);
+        let is_rdma = matches!(operation, Operation::Write(_) | Operation::Read(_));
         post_by(
-            is_direct,
+            if is_rdma { &self.rdma } else { &self.requests }.takes(segments),
             #[inline(always)]
             || self.poster.submit(work),
             // Field by field, or the whole of `work` is stored in memory on the common path too.

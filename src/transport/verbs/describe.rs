@@ -78,7 +78,7 @@ fn limits(device: &Device, status: &ibv_port_attr, reliable: bool, credits: bool
     // Connection messages count reads in one byte, and rdma_cm reads 255 as "the most".
     let reads = |limit| if reliable { number(limit).min(254) } else { 0 };
     let segments = device.segments.offered();
-    let ours = 1 + assist::hidden_slots(device.segments, segments, credits);
+    let ours = 1 + assist::hidden_slots(device, segments, credits);
     let before_trailer = |limit| limit - usize::from(credits) * trailer::LENGTH;
     let iwarp = IWARP_PRIVATE_DATA;
     Limits {

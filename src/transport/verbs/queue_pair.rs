@@ -38,7 +38,7 @@ impl Queues {
         max_inline_data: u32,
     ) -> Result<Self> {
         let (Shape { requests, receives, .. }, device) = (plan.shape, &plan.zone.device);
-        let hidden = assist::hidden_slots(device.segments, requests.segments, credits);
+        let hidden = assist::hidden_slots(device, requests.segments, credits);
         let wanted = ibv_qp_cap {
             max_send_wr: requests.depth + 1 + hidden,
             // Some devices refuse a queue of no entries.

@@ -1,5 +1,6 @@
 //! What programs written for InfiniBand expect and a device may lack: long lists, completions in
-//! order, and on iWARP a send that waits for its receive. docs/iwarp.md describes them.
+//! order, a write's last bytes placed last, and on iWARP a send that waits for its receive.
+//! docs/iwarp.md and docs/soft-devices.md describe them.
 //!
 //! A channel has an [`Assistant`] only if it may need one. Locks are taken in this order: a
 //! completion queue's [`Desk`], an [`Inbox`] or an `Outbox`, the zone's list of regions.
@@ -19,9 +20,10 @@ use self::{credits::Credits, ledger::Receives, outbox::Outbox};
 pub use self::{
     desk::{Counter, Desk, Editor, Tag},
     inbox::Inbox,
+    queue::needs_tail,
 };
 use super::{
-    Verbs, cm::Id, completions::Tap, device::SegmentLimits, listener::Request, memory::Window,
+    Verbs, cm::Id, completions::Tap, device::Device, listener::Request, memory::Window,
     queue_pair::QueuePair,
 };
 use crate::{
@@ -37,8 +39,9 @@ use crate::{
 pub const SEGMENTS: u32 = 16;
 
 /// The entries that a send queue needs for work of ours, if its lists have up to `segments`.
-pub fn hidden_slots(limits: SegmentLimits, segments: u32, credits: bool) -> u32 {
-    let spare = if segments > limits.reads { queue::SPARE_SLOTS } else { 0 };
+pub fn hidden_slots(device: &Device, segments: u32, credits: bool) -> u32 {
+    let splits = segments > device.segments.reads || device.is_soft_iwarp;
+    let spare = if splits { queue::SPARE_SLOTS } else { 0 };
     // With credits, a disconnect needs one spare slot too.
     if credits { spare.max(1) + credits::SLOTS } else { spare }
 }
@@ -84,8 +87,8 @@ impl Assistant {
         };
         let (Shape { requests, receives, .. }, limits) = (plan.shape, verbs.device.segments);
         let is_wide = requests.segments > limits.reads || receives.segments > limits.others;
-        let has_reads_to_order = verbs.device.is_soft_iwarp;
-        if trailer.is_none() && !is_wide && !has_reads_to_order {
+        let has_rdma_to_order = verbs.device.is_soft_iwarp;
+        if trailer.is_none() && !is_wide && !has_rdma_to_order {
             return Ok(None);
         }
         // Now, so that a post never needs a thread or a descriptor.

@@ -120,6 +120,10 @@ impl Outbox {
 
     /// Says whether the next post must come here too, whatever its list.
     pub fn post(&self, work: Work<'_, Window>) -> Result<bool> {
+        // Pieces that have completed keep their entries until a poll, which the consumer need not make.
+        if self.state.lock().as_ref().is_some_and(|state| state.queue.is_out_of_spare_slots()) {
+            self.completions.drain([]);
+        }
         let post = |state: &mut State| {
             let unspent = self.allowance.swap(0, Relaxed);
             state.credits.iter_mut().for_each(|credits| credits.ledger.take_back(unspent));

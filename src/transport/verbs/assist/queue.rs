@@ -2,7 +2,8 @@
 //!
 //! On soft-iWARP it also keeps requests behind earlier reads. That device would complete them first,
 //! and if it is made to wait itself, by a fence or by a read too many, it stops answering the peer's
-//! reads: two ends that do so at once wait for ever.
+//! reads: two ends that do so at once wait for ever. And it sends the last bytes of an RDMA write as
+//! a write of their own: see [`TAIL`].
 #![forbid(unsafe_code)]
 
 use std::sync::Arc;
@@ -29,6 +30,23 @@ use crate::{
 
 /// Entries of the send queue for pieces and barriers. A piece that lacks one waits for one.
 pub const SPARE_SLOTS: u32 = 32;
+
+/// On soft-iWARP, this many bytes at the end of a longer RDMA write go as a write of their own.
+///
+/// Programs such as Intel MPI watch a write's last bytes to learn that all of it has arrived.
+/// Soft-iWARP places data with the kernel's memcpy, which on x86 without FSRM copies 32 bytes or more
+/// backwards if the source's address compares below the destination's in its low byte. It copies 24
+/// bytes forwards, and stores the last word only once.
+///
+/// Both writes are signalled. The driver sends an unsignalled one from the consumer's pages, which TCP
+/// may read after a later completion has told the consumer that they are free.
+const TAIL: u32 = 24;
+
+/// Whether soft-iWARP could place this work's last bytes before its others.
+#[inline]
+pub fn needs_tail(work: &Work<'_, Window>) -> bool {
+    matches!(work.operation, Operation::Write(_)) && work.length > TAIL
+}
 
 pub struct SendQueue {
     pub poster: Poster,
@@ -88,9 +106,50 @@ pub struct Request {
 }
 
 enum Data {
-    List { list: Vec<Segment>, issued: usize },
-    Inline(Box<[u8]>),
-    Staged { list: Vec<Segment>, staged: Option<Staged>, barrier: Option<u32> },
+    /// Inline data is our own copy, which the list points at.
+    List {
+        pieces: Pieces,
+        _inline: Box<[u8]>,
+    },
+    Staged {
+        list: Vec<Segment>,
+        staged: Option<Staged>,
+        barrier: Option<u32>,
+    },
+}
+
+/// A list that may go to the device in several requests.
+struct Pieces {
+    list: Vec<Segment>,
+    /// How many segments have gone.
+    issued: usize,
+    /// The segments from this one on share no request with those before it.
+    tail: usize,
+}
+
+impl Pieces {
+    /// The last `tail` bytes are kept apart, by cutting a segment in two if need be.
+    fn new(mut list: Vec<Segment>, mut tail: u32) -> Self {
+        let mut index = list.len();
+        while tail > 0 {
+            let last = &mut list[index - 1];
+            if last.segment_length > tail {
+                last.segment_length -= tail;
+                let virtual_address = last.virtual_address.wrapping_add(last.segment_length.into());
+                let end = Segment { virtual_address, segment_length: tail, ..*last };
+                list.insert(index, end);
+                break;
+            }
+            (tail, index) = (tail - last.segment_length, index - 1);
+        }
+        Self { list, issued: 0, tail: index }
+    }
+
+    /// The segments of the next request.
+    fn next(&self, limit: usize) -> &[Segment] {
+        let end = if self.issued < self.tail { self.tail } else { self.list.len() };
+        &self.list[self.issued..end.min(self.issued + limit)]
+    }
 }
 
 impl Request {
@@ -121,10 +180,21 @@ impl SendQueue {
         self.reads.as_ref().is_some_and(|reads| reads.in_flight > 0)
     }
 
+    pub fn is_out_of_spare_slots(&self) -> bool {
+        self.spare_slots == 0
+    }
+
     /// Whether the work can go to the device as it is.
-    pub fn takes(&self, Work { operation, segments, .. }: &Work<'_, Window>) -> bool {
-        let is_counted = self.reads.is_some() && matches!(operation, Operation::Read(_));
-        segments.len() <= self.limits.of(operation) && !is_counted && !self.has_reads_in_flight()
+    pub fn takes(&self, work: &Work<'_, Window>) -> bool {
+        let is_counted = self.reads.is_some() && matches!(work.operation, Operation::Read(_));
+        work.segments.len() <= self.limits.of(&work.operation)
+            && self.tail_of(work) == 0
+            && !is_counted
+            && !self.has_reads_in_flight()
+    }
+
+    fn tail_of(&self, work: &Work<'_, Window>) -> u32 {
+        if self.poster.is_soft_iwarp && needs_tail(work) { TAIL } else { 0 }
     }
 
     /// Takes all that the request needs and that can run out, but for entries of the queue.
@@ -132,14 +202,21 @@ impl SendQueue {
         let Work { id, operation, segments, length, flags } = work;
         let is_one_message = operation.uses_receive();
         let data = if self.poster.inlines(&work) {
-            Data::Inline(take_inline(segments))
+            let bytes = take_inline(segments);
+            let virtual_address = bytes.as_ptr().expose_provenance() as u64;
+            let all = Segment { virtual_address, segment_length: length, lmr_context: 0 };
+            let list = if length == 0 { Vec::new() } else { vec![all] };
+            Data::List { pieces: Pieces::new(list, self.tail_of(&work)), _inline: bytes }
         } else {
             let (mut list, limit) = (segments.to_vec(), self.limits.others);
             if is_one_message && list.len() > limit as usize {
                 let staged = Some(self.pool.stage(&mut list, limit as usize)?);
                 Data::Staged { list, staged, barrier: None }
             } else {
-                Data::List { list, issued: 0 }
+                Data::List {
+                    pieces: Pieces::new(list, self.tail_of(&work)),
+                    _inline: Box::default(),
+                }
             }
         };
         let (operation, window) = detach(operation);
@@ -155,12 +232,7 @@ impl SendQueue {
             return Ok(false);
         }
         match &mut request.data {
-            Data::Inline(bytes) => {
-                let virtual_address = bytes.as_ptr().expose_provenance() as u64;
-                let all = [Segment { virtual_address, segment_length: length, lmr_context: 0 }];
-                self.poster.post(work(if length == 0 { &[] } else { &all }))?;
-            }
-            Data::List { list, issued } => return self.split(work(list), issued),
+            Data::List { pieces, .. } => return self.split(work(&[]), pieces),
             Data::Staged { list, staged, barrier } => {
                 // The device fences its own reading of a buffer, but not our copying.
                 let fence = Flags(DAT_COMPLETION_BARRIER_FENCE_FLAG);
@@ -219,21 +291,23 @@ impl SendQueue {
         Ok(barrier.is_some_and(|token| !self.charges.contains_key(&token)))
     }
 
-    /// `issued` counts the segments that have gone.
-    fn split(&mut self, work: Work<'_, Window>, issued: &mut usize) -> Result<bool> {
+    /// The list is that of `pieces`, not that of `work`.
+    fn split(&mut self, work: Work<'_, Window>, pieces: &mut Pieces) -> Result<bool> {
+        let whole = Work { segments: &pieces.list, ..work };
         let limit = self.limits.of(&work.operation);
         let (start, piece): (_, fn(Remote) -> Operation<'static, Window>) = match work.operation {
-            Operation::Write(at) if !self.takes(&work) => (at, Operation::Write),
-            Operation::Read(at) if !self.takes(&work) => (at, Operation::Read),
-            _ => return self.poster.post(work).map(|()| true),
+            Operation::Write(at) if !self.takes(&whole) => (at, Operation::Write),
+            Operation::Read(at) if !self.takes(&whole) => (at, Operation::Read),
+            _ => return self.poster.post(whole).map(|()| true),
         };
         let is_read = matches!(work.operation, Operation::Read(_));
         loop {
-            let (gone, rest) = work.segments.split_at(*issued);
-            let (segments, is_last) = (&rest[..limit.min(rest.len())], rest.len() <= limit);
-            let flags =
-                if gone.is_empty() { work.flags.signalled_if(true) } else { Flags::default() };
-            if !is_last && self.spare_slots == 0 || is_read && !self.begin_read(flags) {
+            let (gone, segments) = (&pieces.list[..pieces.issued], pieces.next(limit));
+            let is_last = gone.len() + segments.len() == pieces.list.len();
+            // Each piece of a write keeps its fence, or it might go inline before the fence is passed.
+            let has_flags = gone.is_empty() || !is_read;
+            let flags = if has_flags { work.flags.signalled_if(true) } else { Flags::default() };
+            if !is_last && self.is_out_of_spare_slots() || is_read && !self.begin_read(flags) {
                 return Ok(false);
             }
             self.spare_slots -= u32::from(!is_last);
@@ -244,7 +318,7 @@ impl SendQueue {
             let operation = piece(Remote { address, ..start });
             // With the whole length, a short piece does not go inline and so escape its key's check.
             self.poster.post(Work { id, operation, segments, flags, ..work })?;
-            *issued += segments.len();
+            pieces.issued += segments.len();
             if is_last {
                 return Ok(true);
             }
@@ -288,4 +362,43 @@ fn detach(operation: Operation<'_, Window>) -> (Operation<'static, Window>, Opti
         Nothing => Nothing,
     };
     (detached, None)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn addresses(list: &[Segment]) -> Vec<u64> {
+        let bytes =
+            |it: &Segment| it.virtual_address..it.virtual_address + u64::from(it.segment_length);
+        list.iter().flat_map(bytes).collect()
+    }
+
+    proptest! {
+        #[test]
+        fn pieces_hold_every_byte_in_order_and_one_begins_with_the_tail(
+            lengths in prop::collection::vec(1..40u32, 1..17),
+            limit in 1..7usize,
+        ) {
+            let segment = |(index, &segment_length): (u64, _)| {
+                Segment { virtual_address: 100 * index, segment_length, lmr_context: 0 }
+            };
+            let list: Vec<_> = (0u64..).zip(&lengths).map(segment).collect();
+            let wanted = addresses(&list);
+            let tail = if wanted.len() > TAIL as usize { TAIL } else { 0 };
+            let (mut pieces, mut sent, mut cuts) = (Pieces::new(list, tail), vec![], vec![]);
+            while pieces.issued < pieces.list.len() {
+                let piece = pieces.next(limit);
+                prop_assert!((1..=limit).contains(&piece.len()));
+                prop_assert!(piece.iter().all(|it| it.segment_length > 0));
+                sent.extend(addresses(piece));
+                cuts.push(sent.len());
+                pieces.issued += piece.len();
+            }
+            prop_assert!(cuts.contains(&(wanted.len() - tail as usize)));
+            prop_assert_eq!(sent, wanted);
+        }
+    }
 }
