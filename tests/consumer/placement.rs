@@ -37,7 +37,7 @@ fn watch_writes((client, server): (Side, Side)) {
     let write = |round: usize| {
         let length = place(round).len();
         source.put(0, &vec![mark(round); length]);
-        let step = if round % 7 == 0 { length / 8 } else { length };
+        let step = if round.is_multiple_of(7) { length / 8 } else { length };
         let list: Vec<_> =
             (0..length).step_by(step).map(|at| source.at(at..at + step)[0]).collect();
         let flags = if round % 5 < 3 { SUPPRESS } else { 0 };
