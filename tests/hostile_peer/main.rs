@@ -12,11 +12,13 @@ mod frames;
 mod handshakes;
 mod peer;
 mod silence;
+mod standards;
 mod victim;
 
 fn main() -> ExitCode {
     assert_eq!(support::fabric(), support::Fabric::Tcp);
     // The longest come first, so that the others run beside them.
-    let tests = [silence::TESTS, handshakes::TESTS, flow::TESTS, frames::TESTS].concat();
+    let tests =
+        [silence::TESTS, handshakes::TESTS, flow::TESTS, frames::TESTS, standards::TESTS].concat();
     support::runner::run(&tests, |_| None, |_| false).exit_code()
 }

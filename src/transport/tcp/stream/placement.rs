@@ -189,10 +189,10 @@ impl<'a, H: Host> Arrival<'a, H> {
                 self.place(frame, 0, &original.to_ne_bytes(), TAIL)?;
                 self.requests.answered(host);
             }
-            Message::ReadRequest { sink, length, source, .. } => {
+            Message::ReadRequest { sequence, sink, length, source } => {
                 let checked = memory.read(Source::Remote(source), 0..length as usize, |_| {});
                 checked.map_err(|denial| refuse(source_cause(denial), frame))?;
-                self.owe(Answer::Read { sink, length, source })?;
+                self.owe(Answer::Read { sequence, sink, length, source })?;
             }
             Message::AtomicRequest { id, target, atomic, .. } => {
                 let original = memory.apply(target, atomic).map_err(source_cause);
@@ -286,7 +286,7 @@ impl<'a, H: Host> Arrival<'a, H> {
 }
 
 #[cold]
-fn refuse(cause: Cause, frame: &Frame) -> Box<End> {
+pub fn refuse(cause: Cause, frame: &Frame) -> Box<End> {
     let mut head = [0; MAX_HEAD];
     let size = frame.encode_head(&mut head);
     End::refused(cause, &head[..size])

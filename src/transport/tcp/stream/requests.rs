@@ -19,7 +19,7 @@ use super::{
     End, Host, Step,
     memory::{Denial, Owner, Sink, Source},
     memory_of,
-    placement::source_cause,
+    placement::{refuse, source_cause},
     ring::{Arena, Ring},
 };
 use crate::transport::{Flags, Operation, Outcome, QueueShape, Remote, Segment, Status, Work};
@@ -80,7 +80,7 @@ impl Kind {
 
 #[derive(Clone, Copy)]
 pub enum Answer {
-    Read { sink: Tag, length: u32, source: Tag },
+    Read { sequence: u32, sink: Tag, length: u32, source: Tag },
     Atomic { id: u32, original: u64 },
 }
 
@@ -399,8 +399,15 @@ impl Requests {
     /// The memory of `transfer` has gone while it was being sent.
     #[cold]
     pub fn abandon(&mut self, transfer: &Transfer, denial: Denial, host: &impl Host) -> Box<End> {
-        if transfer.is_answer() {
-            return End::refused(source_cause(denial), &[]);
+        if let (true, Some(&Answer::Read { sequence, sink, length, source })) =
+            (transfer.is_answer(), self.answers.front())
+        {
+            // RFC 5040 has the terminate quote the part of the read that is still to do.
+            let done = transfer.offset as u32;
+            let skip = |tag: Tag| Tag { offset: tag.offset.wrapping_add(done.into()), ..tag };
+            let (sink, length, source) = (skip(sink), length - done, skip(source));
+            let rest = Message::ReadRequest { sequence, sink, length, source };
+            return refuse(source_cause(denial), &rest.frame_at(0, 0));
         }
         self.fail(self.framed, Status::LocalProtection, host);
         Box::new(End::Local("the buffer of a send or an RDMA write was freed under it"))

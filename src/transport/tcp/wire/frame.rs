@@ -19,8 +19,10 @@ pub const MAX_HEAD: usize = UNTAGGED_HEAD + 52;
 /// Padding and CRC.
 pub const MAX_TRAILER: usize = 3 + CRC_FIELD;
 pub const MAX_FRAME: usize = frame_size(LENGTH_FIELD + u16::MAX as usize);
+/// The longest ULPDU that RFC 5044 lets us send. We accept any that the length field can express.
+const MAX_ULPDU: usize = 64_768;
 /// The most that we put in a frame: whole cache lines, and no padding.
-pub const MAX_PAYLOAD: usize = 65_472;
+pub const MAX_PAYLOAD: usize = (MAX_ULPDU - (UNTAGGED_HEAD - LENGTH_FIELD)) / 64 * 64;
 
 pub const TAGGED: u8 = 0x80;
 const LAST: u8 = 0x40;
@@ -119,6 +121,12 @@ pub const fn frame_size(content: usize) -> usize {
 /// The size of the frame that `bytes` begins with, once that is known.
 pub fn announced_size(bytes: &[u8]) -> Option<usize> {
     Fields(bytes).u16().map(|length| frame_size(LENGTH_FIELD + usize::from(length)))
+}
+
+/// The front of `bytes` that belongs to its first frame's head and payload.
+pub fn content(bytes: &[u8]) -> &[u8] {
+    let size = LENGTH_FIELD + usize::from(Fields(bytes).u16().unwrap_or(0));
+    bytes.get(..size).unwrap_or(bytes)
 }
 
 /// Fills in the CRC of a whole frame.

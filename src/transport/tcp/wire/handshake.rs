@@ -20,6 +20,8 @@ const ENHANCED: u8 = 0x10;
 const HIGH: u16 = 0x8000;
 const LOW: u16 = 0x4000;
 const COUNT: u16 = 0x3fff;
+/// As an IRD or ORD: its sender does not negotiate, and the other end keeps its own value.
+const NOT_NEGOTIATED: u16 = 0x3fff;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -172,11 +174,11 @@ impl Wishes {
         let Some(theirs) = reply.enhanced else {
             return Ok(Terms { reads_in: MAX_READS, ..terms });
         };
-        // All ones means that the sender does not negotiate this count.
-        if theirs.reads_out > MAX_READS && theirs.reads_out != COUNT {
-            return Err(Cause::TOO_FEW_READS);
-        }
-        terms.reads_in = reads_in.max(theirs.reads_out.min(MAX_READS));
+        terms.reads_in = match theirs.reads_out {
+            NOT_NEGOTIATED => reads_in,
+            asked @ ..=MAX_READS => reads_in.max(asked),
+            _ => return Err(Cause::TOO_FEW_READS),
+        };
         terms.reads_out = reads_out.min(theirs.reads_in);
         if theirs.peer_to_peer {
             let offered = Enhanced { by_send: false, ..theirs };
@@ -193,9 +195,10 @@ impl Wishes {
         let enhanced = request.enhanced.map(|theirs| {
             terms.ready = theirs.peer_to_peer.then(|| theirs.best_ready().unwrap_or(Ready::Write));
             let for_ready = u16::from(terms.ready == Some(Ready::Read));
-            terms.reads_in = theirs.reads_out.clamp(for_ready, MAX_READS);
-            terms.reads_out = theirs.reads_in.min(MAX_READS);
-            let answer = |asked, granted| if asked == COUNT { COUNT } else { granted };
+            let grant = |asked, own| if asked == NOT_NEGOTIATED { own } else { asked };
+            terms.reads_in = grant(theirs.reads_out, self.reads_in).clamp(for_ready, MAX_READS);
+            terms.reads_out = grant(theirs.reads_in, self.reads_out).min(MAX_READS);
+            let answer = |asked, granted| if asked == NOT_NEGOTIATED { asked } else { granted };
             Enhanced {
                 reads_in: answer(theirs.reads_out, terms.reads_in),
                 reads_out: answer(theirs.reads_in, terms.reads_out),

@@ -8,12 +8,19 @@ use std::fmt;
 
 use super::{
     Fields,
-    frame::{Frame, Message, TAGGED, TAGGED_HEAD, UNTAGGED_HEAD, announced_size, queue},
+    frame::{Frame, Message, TAGGED, TAGGED_HEAD, UNTAGGED_HEAD, content, queue},
 };
 
 const HAS_LENGTH: u8 = 0x80;
 const HAS_DDP_HEADER: u8 = 0x40;
 const HAS_RDMAP_HEADER: u8 = 0x20;
+const ALL_FLAGS: u8 = HAS_LENGTH | HAS_DDP_HEADER | HAS_RDMAP_HEADER;
+
+/// A layer and an error type together, as in the high byte of a [`Cause`].
+const REMOTE_PROTECTION: u8 = 0x01;
+const REMOTE_OPERATION: u8 = 0x02;
+const TAGGED_BUFFER: u8 = 0x11;
+const UNTAGGED_BUFFER: u8 = 0x12;
 
 /// Layer, error type and error code, as they stand on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +30,10 @@ macro_rules! causes {
     ($($name:ident = $value:literal, $words:literal;)*) => {
         impl Cause {
             $(pub const $name: Self = Self($value);)*
+
+            fn is_known(self) -> bool {
+                matches!(self.0, $($value)|*)
+            }
         }
 
         impl fmt::Display for Cause {
@@ -69,7 +80,12 @@ causes! {
 impl Cause {
     /// Whether a key, a range or a right was wrong.
     pub fn is_protection(self) -> bool {
-        matches!(self.0 >> 8, 0x01 | 0x11) && self != Self::TAGGED_VERSION
+        matches!(self.layer_and_type(), REMOTE_PROTECTION | TAGGED_BUFFER)
+            && self != Self::TAGGED_VERSION
+    }
+
+    fn layer_and_type(self) -> u8 {
+        self.0.to_be_bytes()[0]
     }
 
     /// The terminate frame. `offender` is the start of the frame at fault, or empty.
@@ -80,19 +96,20 @@ impl Cause {
             .encode(&payload, crc)
     }
 
+    /// The headers that figure 10 of RFC 5040 has a terminate include, and the flags for them.
     fn quote(self, offender: &[u8]) -> Option<(u8, &[u8])> {
-        // A frame that MPA finds fault with has no headers to trust.
-        if self.0 >> 12 == 2 {
-            return None;
-        }
         let flags = HAS_LENGTH | HAS_DDP_HEADER;
-        let (flags, size) = match Frame::parse(offender).map(|frame| frame.message) {
-            Ok(read @ Message::ReadRequest { .. }) => (flags | HAS_RDMAP_HEADER, read.head_size()),
-            _ if offender.get(2)? & TAGGED != 0 => (flags, TAGGED_HEAD),
-            _ => (flags, UNTAGGED_HEAD),
+        let message = Frame::parse(offender).map(|frame| frame.message);
+        let (flags, size) = match (self.layer_and_type(), message) {
+            (REMOTE_PROTECTION, Ok(read @ Message::ReadRequest { .. })) => {
+                (ALL_FLAGS, read.head_size())
+            }
+            (REMOTE_PROTECTION | REMOTE_OPERATION | TAGGED_BUFFER | UNTAGGED_BUFFER, _) => {
+                (flags, if offender.get(2)? & TAGGED != 0 { TAGGED_HEAD } else { UNTAGGED_HEAD })
+            }
+            _ => return None,
         };
-        let quoted = offender.get(..size)?;
-        (size < announced_size(offender)?).then_some((flags, quoted))
+        Some((flags, content(offender).get(..size)?))
     }
 }
 
@@ -111,16 +128,34 @@ pub enum Subject {
 }
 
 impl Complaint {
+    /// Also reads the terminates of soft-iWARP, which packs its bit fields from the low bit up: the
+    /// layer and the type change places, and the three flags are the lowest bits of their byte.
     pub fn parse(payload: &[u8]) -> Self {
         let mut fields = Fields(payload);
-        let cause = fields.u16().map_or(Cause::MALFORMED, Cause);
+        let Some([layer_and_type, code, flags, _]) = fields.take() else {
+            return Self { cause: Cause::MALFORMED, about: None };
+        };
+        let [standard, swapped] = [layer_and_type, layer_and_type.rotate_left(4)]
+            .map(|high| Cause(u16::from_be_bytes([high, code])));
+        let is_soft_iwarp = match flags {
+            0 => swapped.is_known() && !standard.is_known(),
+            _ => flags & ALL_FLAGS == 0 && flags.reverse_bits() & HAS_DDP_HEADER != 0,
+        };
+        let (cause, flags) =
+            if is_soft_iwarp { (swapped, flags.reverse_bits()) } else { (standard, flags) };
         let mut subject = || {
-            let [flags, _, _, _, ddp, _] = fields.take()?;
-            let key = fields.u32().filter(|_| flags & HAS_DDP_HEADER != 0)?;
-            Some(match ddp & TAGGED {
-                0 => Subject::Untagged { queue: fields.u32()?, sequence: fields.u32()? },
-                _ => Subject::Tagged { key },
-            })
+            let [_, _, ddp, _] = fields.take().filter(|_| flags & HAS_DDP_HEADER != 0)?;
+            let key = fields.u32()?;
+            if ddp & TAGGED != 0 {
+                return Some(Subject::Tagged { key });
+            }
+            let (queue, mut sequence, _offset) = (fields.u32()?, fields.u32()?, fields.u32()?);
+            if is_soft_iwarp && queue == queue::QUESTIONS && flags & HAS_RDMAP_HEADER != 0 {
+                // It quotes a read's length in place of the sequence number. The sink's STag is
+                // right, and in our reads that equals the sequence number.
+                sequence = fields.u32()?;
+            }
+            Some(Subject::Untagged { queue, sequence })
         };
         Self { cause, about: subject() }
     }
