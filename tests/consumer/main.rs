@@ -31,6 +31,7 @@ mod guest;
 mod long_lists;
 mod memory;
 mod notifiers;
+mod other_services;
 mod placement;
 mod places;
 mod service_points;
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
         endpoints,
         connections,
         service_points,
+        other_services,
         transfers,
         placement,
         long_lists,

@@ -221,7 +221,7 @@ fn impossible_replies_are_refused() {
         let (listener, side) = victim.call();
         let (peer, _) = pick_up(&listener);
         peer.raw(&reply);
-        side.sees(DAT_CONNECTION_EVENT_UNREACHABLE);
+        side.sees(DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
         match code {
             Some(code) => peer.is_terminated_with(code),
             None => peer.is_hung_up_on(),

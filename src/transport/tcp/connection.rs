@@ -199,7 +199,7 @@ impl Connection {
             Ok(terms) => self.open(state, (socket, dial.peer), terms, reply.private_data),
             Err(cause) => {
                 linger(&self.engine, socket, cause.encode(&[], self.wishes.crc || reply.crc));
-                return Err(ChannelEvent::Unreachable(format!("the peer's reply holds {cause}")));
+                return Err(ChannelEvent::Broken(format!("the peer's reply holds {cause}")));
             }
         }
         Ok(())

@@ -45,7 +45,6 @@ impl Dial {
     pub fn advance(&mut self, socket: &Socket, now: Instant) -> Next {
         self.try_advance(socket, now).unwrap_or_else(|mishap| {
             let peer = self.peer;
-            let unreachable = |why| Next::Failed(ChannelEvent::Unreachable(why));
             match mishap {
                 Mishap::Failed(Errno::CONNREFUSED) if now < self.patience => self.rest(socket, now),
                 // A responder that knows only revision 1 hangs up on revision 2.
@@ -56,8 +55,13 @@ impl Dial {
                 Mishap::Failed(Errno::CONNREFUSED) | Mishap::Deserted => {
                     Next::Failed(ChannelEvent::Rejected(Vec::new()))
                 }
-                Mishap::Failed(error) => unreachable(format!("cannot connect to {peer}: {error}")),
-                Mishap::Malformed(why) => unreachable(format!("{peer} answered, but {why}")),
+                Mishap::Failed(error) => {
+                    let why = format!("cannot connect to {peer}: {error}");
+                    Next::Failed(ChannelEvent::Unreachable(why))
+                }
+                Mishap::Malformed(why) => {
+                    Next::Failed(ChannelEvent::Broken(format!("{peer} answered, but {why}")))
+                }
             }
         })
     }
