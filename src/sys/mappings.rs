@@ -7,18 +7,32 @@ use std::{
     os::fd::AsRawFd,
 };
 
+use rustix::{param::page_size, thread::gettid};
+
 struct Mapping {
     range: Range<u64>,
     readable: bool,
     writable: bool,
+    has_file: bool,
 }
 
+/// A page of a file mapping that lies past the end of its file does not count as mapped.
 pub fn is_mapped(range: Range<u64>, writable: bool) -> io::Result<bool> {
-    let maps = File::open("/proc/self/maps")?;
+    let maps = open_maps()?;
     covers(range.clone(), writable, |address| query(&maps, address)).or_else(|_| {
         let mut lines = BufReader::new(&maps).split(b'\n');
         covers(range, writable, |address| scan(&mut lines, address))
     })
+}
+
+/// `/proc/self/maps` is the main thread's, and is empty once that thread has exited.
+fn open_maps() -> io::Result<File> {
+    File::open("/proc/thread-self/maps").or_else(|_| open_maps_by_thread_id())
+}
+
+/// Linux before 3.17 has no `/proc/thread-self`.
+fn open_maps_by_thread_id() -> io::Result<File> {
+    File::open(format!("/proc/self/task/{}/maps", gettid().as_raw_nonzero()))
 }
 
 /// `find` gives the mapping that holds an address. The addresses ascend.
@@ -28,14 +42,27 @@ fn covers(
     mut find: impl FnMut(u64) -> io::Result<Option<Mapping>>,
 ) -> io::Result<bool> {
     while !range.is_empty() {
-        match find(range.start)? {
-            Some(found) if found.readable && (found.writable || !writable) => {
-                range.start = found.range.end;
-            }
-            _ => return Ok(false),
+        let allows = |found: &Mapping| found.readable && (found.writable || !writable);
+        let Some(found) = find(range.start)?.filter(allows) else { return Ok(false) };
+        range.start = found.range.end.min(range.end);
+        // If any page is past the end of the file, the last one is.
+        if found.has_file && !can_read_page(range.start - 1) {
+            return Ok(false);
         }
     }
     Ok(true)
+}
+
+/// Has the kernel read from the page at `address`, which gives `EFAULT` where we would get `SIGBUS`.
+/// A futex comparison that wakes nobody does so on every kernel, and needs no descriptor.
+fn can_read_page(address: u64) -> bool {
+    const COMPARE: libc::c_long = (libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG) as _;
+    let (word, other) = (address as usize & !(page_size() - 1), 0u32);
+    // SAFETY: with no waiter to wake or to move, the call only reads `word`, and checks the address.
+    let result = unsafe {
+        libc::syscall(libc::SYS_futex, word, COMPARE, 0usize, 0usize, &raw const other, 0usize)
+    };
+    result >= 0 || io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
 }
 
 /// Linux 6.11 and later answer for one address, however many mappings there are.
@@ -50,11 +77,12 @@ fn query(maps: &File, address: u64) -> io::Result<Option<Mapping>> {
         let error = io::Error::last_os_error();
         return if error.kind() == io::ErrorKind::NotFound { Ok(None) } else { Err(error) };
     }
-    let [_, _, _, start, end, flags, ..] = query;
-    Ok(Some(Mapping { range: start..end, readable: flags & 1 != 0, writable: flags & 2 != 0 }))
+    let [_, _, _, start, end, flags, _, _, inode, ..] = query;
+    let (readable, writable) = (flags & 1 != 0, flags & 2 != 0);
+    Ok(Some(Mapping { range: start..end, readable, writable, has_file: inode != 0 }))
 }
 
-/// Reads on through lines such as `7f00-7f80 rw-p ...`.
+/// Reads on through lines such as `7f00-7f80 rw-p OFFSET DEVICE INODE ...`.
 fn scan(
     lines: &mut impl Iterator<Item = io::Result<Vec<u8>>>,
     address: u64,
@@ -64,7 +92,7 @@ fn scan(
         let mut number = || u64::from_str_radix(fields.next()?, 16).ok();
         let (range, rights) = (number()?..number()?, line.split(' ').nth(1)?.as_bytes());
         let (readable, writable) = (*rights.first()? == b'r', *rights.get(1)? == b'w');
-        Some(Mapping { range, readable, writable })
+        Some(Mapping { range, readable, writable, has_file: line.split(' ').nth(4)? != "0" })
     };
     for line in lines {
         let mapping = parse(&String::from_utf8_lossy(&line?)).ok_or(io::ErrorKind::InvalidData)?;
@@ -92,7 +120,7 @@ mod tests {
             (span(&heap).start..u64::MAX, false, false),
         ] {
             assert_eq!(is_mapped(range.clone(), writable).unwrap(), expected, "{range:x?}");
-            let mut lines = BufReader::new(File::open("/proc/self/maps").unwrap()).split(b'\n');
+            let mut lines = BufReader::new(open_maps_by_thread_id().unwrap()).split(b'\n');
             let scanned = covers(range.clone(), writable, |address| scan(&mut lines, address));
             assert_eq!(scanned.unwrap(), expected, "{range:x?}");
         }

@@ -22,6 +22,7 @@ mod exhaustion;
 mod faults;
 mod host;
 mod link;
+mod mappings;
 mod model;
 mod races;
 mod soak;
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
         races::TESTS,
         buffers::TESTS,
         host::TESTS,
+        mappings::TESTS,
         exhaustion::TESTS,
         device::TESTS,
         link::TESTS,

@@ -27,10 +27,13 @@ impl Region {
         range: Range<u64>,
         access: Access,
     ) -> Result<Self> {
-        let lacking = Error::lacking(DAT_RESOURCE_MEMORY_REGION, "read /proc/self/maps");
+        let lacking = Error::lacking(DAT_RESOURCE_MEMORY_REGION, "read the memory map in /proc");
         if !is_mapped(range.clone(), access.local_write).map_err(lacking)? {
             let rights = if access.local_write { "writable" } else { "readable" };
-            log::error!("cannot register {range:#x?}: not all of it is mapped and {rights}");
+            log::error!(
+                "cannot register {range:#x?}: not all of it is mapped and {rights}, or it reaches \
+                 past the end of a mapped file"
+            );
             return Err(Error::UNMAPPED);
         }
         Self::grant(engine, zone, None, range, access)
