@@ -25,6 +25,7 @@ mod link;
 mod mappings;
 mod model;
 mod races;
+mod signal_handlers;
 mod soak;
 
 use std::process::ExitCode;
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
         buffers::TESTS,
         host::TESTS,
         mappings::TESTS,
+        signal_handlers::TESTS,
         exhaustion::TESTS,
         device::TESTS,
         link::TESTS,

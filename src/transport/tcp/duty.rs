@@ -5,7 +5,9 @@
 //! memory and make no call, and then the provider thread must wake for each arrival.
 //!
 //! - The provider thread *watches* the sockets unless someone else is known to.
-//! - The first thread to sleep in a wait is the *leader*, and watches in its place.
+//! - The first thread to sleep in a wait is the *leader*, and watches in its place. A signal handler
+//!   can keep it away for any length of time, so its turn lapses unless it has attended within a
+//!   [`LEADER_TERM`]. The provider thread then watches too, until the leader attends again.
 //! - Callers that poll earn *attention*. With enough of it they get a *lease*: the provider thread
 //!   stops watching, and looks once a [`TICK`] whether they still poll.
 //! - A lease that lapses with input waiting has delayed that input. Unless it had paid for itself,
@@ -13,9 +15,12 @@
 //!   spinning on memory soon keeps the provider thread for good.
 #![forbid(unsafe_code)]
 
-use std::time::Duration;
+use std::{mem, time::Duration};
+
+use super::scheduling::ThreadId;
 
 pub const TICK: Duration = Duration::from_millis(1);
+pub const LEADER_TERM: Duration = Duration::from_millis(10);
 /// Attention is counted in polls. This many bytes moved count as one, since they take as long.
 pub const BYTES_PER_POLL: usize = 2048;
 /// What a tick must see for the lease to go on. A slower poller is better served by a wake-up.
@@ -28,20 +33,38 @@ const BREAK_EVEN: u32 = 128;
 #[derive(Debug)]
 pub struct Duty {
     leased: bool,
-    has_leader: bool,
+    leader: Option<ThreadId>,
+    /// The leader's turn has lapsed.
+    leader_is_overdue: bool,
+    /// Since the last `check_leader`.
+    leader_has_attended: bool,
+    /// A `check_leader` is scheduled.
+    is_checking: bool,
     followers: u32,
     price: u32,
 }
 
 impl Default for Duty {
     fn default() -> Self {
-        Self { leased: false, has_leader: false, followers: 0, price: MIN_PRICE }
+        Self {
+            leased: false,
+            leader: None,
+            leader_is_overdue: false,
+            leader_has_attended: false,
+            is_checking: false,
+            followers: 0,
+            price: MIN_PRICE,
+        }
     }
 }
 
 impl Duty {
     pub fn provider_watches(&self) -> bool {
-        !self.leased && !self.has_leader
+        !self.leased && (self.leader.is_none() || self.leader_is_overdue)
+    }
+
+    pub fn leader(&self) -> Option<ThreadId> {
+        self.leader
     }
 
     pub fn is_leased(&self) -> bool {
@@ -70,24 +93,38 @@ impl Duty {
         self.leased = false;
         self.price = if arrivals >= BREAK_EVEN {
             MIN_PRICE
-        } else if !self.has_leader && input_waits() {
+        } else if self.leader.is_none() && input_waits() {
             (self.price * 4).min(MAX_PRICE)
         } else {
             self.price
         };
     }
 
-    /// Says whether the sleeper is the leader.
-    pub fn begin_sleep(&mut self) -> bool {
-        let leads = !self.has_leader;
-        self.has_leader = true;
+    /// Says whether the sleeper is the leader, for which `renew_leader` must follow. A leader that
+    /// begins another sleep has left its last one by `siglongjmp`, and leads again.
+    pub fn begin_sleep(&mut self, thread: ThreadId) -> bool {
+        let leads = *self.leader.get_or_insert(thread) == thread;
+        self.leader_is_overdue &= !leads;
         self.followers += u32::from(!leads);
         leads
     }
 
+    /// The leader has attended. Says whether the caller must schedule a `check_leader`.
+    pub fn renew_leader(&mut self) -> bool {
+        (self.leader_is_overdue, self.leader_has_attended) = (false, true);
+        !mem::replace(&mut self.is_checking, true)
+    }
+
+    /// A [`LEADER_TERM`] has passed. Says whether the caller must schedule another check.
+    pub fn check_leader(&mut self) -> bool {
+        self.is_checking = mem::take(&mut self.leader_has_attended);
+        self.leader_is_overdue = !self.is_checking;
+        self.is_checking
+    }
+
     pub fn end_sleep(&mut self, led: bool) {
         if led {
-            self.has_leader = false;
+            self.leader = None;
             self.leased &= self.followers == 0;
         } else {
             self.followers -= 1;
@@ -98,6 +135,9 @@ impl Duty {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const FIRST: ThreadId = ThreadId::MIN;
+    const SECOND: ThreadId = ThreadId::MAX;
 
     fn lapse(duty: &mut Duty, arrivals: u32, input_waits: bool) -> u32 {
         duty.lease();
@@ -130,10 +170,21 @@ mod tests {
     fn a_follower_is_never_left_to_a_lease() {
         let mut duty = Duty::default();
         duty.lease();
-        assert_eq!([duty.begin_sleep(), duty.begin_sleep()], [true, false]);
+        assert_eq!([duty.begin_sleep(FIRST), duty.begin_sleep(SECOND)], [true, false]);
         duty.end_sleep(true);
         assert!(duty.provider_watches());
-        assert!(duty.begin_sleep());
+        assert!(duty.begin_sleep(FIRST));
         assert!(!duty.provider_watches());
+    }
+
+    #[test]
+    fn a_leader_keeps_its_turn_only_while_it_attends() {
+        let mut duty = Duty::default();
+        assert!(duty.begin_sleep(FIRST));
+        assert_eq!([duty.renew_leader(), duty.renew_leader()], [true, false]);
+        assert!(duty.check_leader() && !duty.provider_watches());
+        assert!(!duty.check_leader() && duty.provider_watches());
+        assert!(!duty.begin_sleep(SECOND) && duty.provider_watches());
+        assert!(duty.renew_leader() && !duty.provider_watches());
     }
 }

@@ -13,7 +13,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed},
     },
     thread,
     time::{Duration, Instant},
@@ -25,9 +25,9 @@ use rustc_hash::FxHashMap;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
 use super::{
-    duty::{BYTES_PER_POLL, Duty, TICK},
+    duty::{BYTES_PER_POLL, Duty, LEADER_TERM, TICK},
     limits::LINGER_AT_CLOSE,
-    scheduling::prefer_short_slices,
+    scheduling::{ThreadId, current_thread, prefer_short_slices},
     stay::Stays,
     stream::{Pool, memory::Grants},
     timers::Timers,
@@ -41,6 +41,7 @@ use crate::{
 /// Tokens that name no source.
 pub const NOBODY: u32 = 0;
 const BELL: u32 = 1;
+/// Its timer is the next check on the leader.
 const DATA: u32 = 2;
 /// Events taken from a set at a time.
 const BATCH: usize = 64;
@@ -75,6 +76,8 @@ pub struct Engine {
     errands: Mutex<Option<Vec<Errand>>>,
     closing: AtomicBool,
     duty: Mutex<Duty>,
+    /// A copy of `Duty::leader`, or 0.
+    leader: AtomicUsize,
     /// A copy of `Duty::threshold`, and the counts for `Duty::tick`. They only steer a heuristic,
     /// so a poll updates them with plain stores, and a lost update does no harm.
     threshold: AtomicU32,
@@ -112,6 +115,7 @@ impl Engine {
             errands: Mutex::new(Some(Vec::new())),
             closing: AtomicBool::new(false),
             duty: Mutex::default(),
+            leader: AtomicUsize::new(0),
             threshold: AtomicU32::new(Duty::default().threshold()),
             attention: AtomicU32::new(0),
             arrivals: AtomicU32::new(0),
@@ -202,6 +206,10 @@ impl Engine {
     /// Notes that a caller has looked at the sockets.
     #[inline]
     pub fn attend(&self, progress: Progress) {
+        let leader = self.leader.load(Relaxed);
+        if leader != 0 && leader == current_thread().get() {
+            self.schedule_leader_check(self.change_duty(Duty::renew_leader));
+        }
         if progress.bytes > 0 {
             add(&self.arrivals, 1);
         }
@@ -234,7 +242,12 @@ impl Engine {
 
     /// Registers a thread that is about to sleep. Says whether it is to watch the data set.
     pub fn begin_sleep(&self) -> bool {
-        self.change_duty(Duty::begin_sleep)
+        let (leads, needs_check) = self.change_duty(|duty| {
+            let leads = duty.begin_sleep(current_thread());
+            (leads, leads && duty.renew_leader())
+        });
+        self.schedule_leader_check(needs_check);
+        leads
     }
 
     /// `led` is what [`Self::begin_sleep`] returned.
@@ -242,11 +255,18 @@ impl Engine {
         self.change_duty(|duty| duty.end_sleep(led));
     }
 
+    fn schedule_leader_check(&self, is_needed: bool) {
+        if is_needed {
+            self.schedule(DATA, Some(Instant::now() + LEADER_TERM));
+        }
+    }
+
     fn change_duty<R>(&self, change: impl FnOnce(&mut Duty) -> R) -> R {
         let mut duty = self.duty.lock();
         let watched = duty.provider_watches();
         let result = change(&mut duty);
         self.threshold.store(duty.threshold(), Relaxed);
+        self.leader.store(duty.leader().map_or(0, ThreadId::get), Relaxed);
         if duty.provider_watches() != watched {
             let interest = if watched { EventFlags::empty() } else { EventFlags::IN };
             // Changing an entry takes no memory, and cannot fail.
@@ -299,7 +319,15 @@ impl Engine {
         });
         let now = Instant::now();
         while let Some(token) = { self.timers.lock().take_due(now) } {
-            self.source(token).into_iter().for_each(|source| source.expire(now));
+            if token == DATA {
+                // This thread reads the timers before it sleeps, so it need not wake itself.
+                let again = self.change_duty(Duty::check_leader);
+                if again {
+                    self.timers.lock().set(DATA, Some(now + LEADER_TERM));
+                }
+            } else if let Some(source) = self.source(token) {
+                source.expire(now);
+            }
         }
         let errands = self.errands.lock().as_mut().map(mem::take);
         errands.into_iter().flatten().for_each(|errand| errand());

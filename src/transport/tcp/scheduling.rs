@@ -1,9 +1,18 @@
-//! Getting a processor from a consumer that spins on memory.
+//! What the transport asks of the system about threads.
 
-use std::mem;
+use std::{mem, num::NonZeroUsize};
+
+pub type ThreadId = NonZeroUsize;
 
 /// The shortest that Linux grants, in nanoseconds.
 const SLICE: u64 = 100_000;
+
+/// Unlike the standard library's, this allocates nothing.
+#[inline]
+pub fn current_thread() -> ThreadId {
+    // SAFETY: it has no preconditions.
+    ThreadId::new(unsafe { libc::pthread_self() } as usize).unwrap_or(ThreadId::MAX)
+}
 
 /// Asks for short time slices for this thread. On Linux 6.12 and later it then displaces a spinning
 /// thread when it wakes, and does not wait for the end of that thread's slice. Its share of the
