@@ -2,7 +2,6 @@
 
 use std::{
     io::Write,
-    net::Shutdown,
     process, thread,
     time::{Duration, Instant},
 };
@@ -12,8 +11,6 @@ use support::*;
 use crate::{peer::*, victim::Victim};
 
 tests![
-    a_close_is_seen_behind_sends_that_nobody_takes,
-    held_sends_outlive_the_peers_close,
     a_flood_of_sends_is_bounded_and_loses_nothing,
     completed_work_outlives_the_adapter,
     a_reset_raises_no_signal,
@@ -21,7 +18,7 @@ tests![
     two_ends_that_stream_without_polling_both_finish,
 ];
 
-const CHUNK: usize = 60_000;
+pub const CHUNK: usize = 60_000;
 
 /// Sends until TCP pushes back. Gives how many went whole, and the rest of the next.
 pub fn flood(peer: &Peer) -> (u32, Vec<u8>) {
@@ -38,36 +35,6 @@ pub fn flood(peer: &Peer) -> (u32, Vec<u8>) {
         }
     }
     panic!("the provider takes sends without end");
-}
-
-fn a_close_is_seen_behind_sends_that_nobody_takes() {
-    let victim = Victim::new();
-    let ((few, first), (many, second)) = (victim.admit(false), victim.admit(false));
-    few.say(&send(1, b"unwanted"));
-    few.socket.shutdown(Shutdown::Write).unwrap();
-    flood(&many);
-    socket2::SockRef::from(&many.socket).set_linger(Some(Duration::ZERO)).unwrap();
-    drop(many);
-    assert_idle(process::id());
-    first.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
-    second.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
-    assert_eq!(times_logged(&["127.0.0.1", "discarding"]), 2);
-}
-
-fn held_sends_outlive_the_peers_close() {
-    let victim = Victim::new();
-    let (peer, side) = victim.admit(false);
-    (1..=5).for_each(|sequence| peer.say(&send(sequence, &[sequence as u8])));
-    drop(peer);
-    // Longer in all than one send may wait.
-    for sequence in 1..=5 {
-        thread::sleep(Duration::from_millis(500));
-        side.connection.is_drained();
-        side.ep.recv(side.buffer.at(0..8), sequence).ok();
-        side.receives.completes(sequence, 1);
-        side.buffer.holds(0, &[sequence as u8]);
-    }
-    side.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
 }
 
 fn a_flood_of_sends_is_bounded_and_loses_nothing() {
@@ -88,12 +55,9 @@ fn a_flood_of_sends_is_bounded_and_loses_nothing() {
     });
 }
 
-/// The peer has read nothing when the adapter closes, and the provider has unread input.
-fn completed_work_outlives_the_adapter() {
-    let victim = Victim::new();
-    let ((peer, side), buffer) = (victim.admit(false), victim.ia.buffer(CHUNK));
-    flood(&peer);
-    let mut completed = 0;
+/// Sends to a peer that does not read, until a send stays incomplete. Gives how many completed.
+pub fn fill_the_socket(side: &Side) -> u32 {
+    let (buffer, mut completed) = (side.ia.buffer(CHUNK), 0);
     loop {
         side.ep.send(buffer.put(0, &pattern(completed as u8, CHUNK)), 0).ok();
         match side.requests.wait(Duration::from_millis(300), 1).0 {
@@ -103,13 +67,26 @@ fn completed_work_outlives_the_adapter() {
         completed += 1;
     }
     assert!(completed > 2);
+    completed
+}
+
+/// The next segment is this send of [`fill_the_socket`], counted from 0.
+#[track_caller]
+pub fn hear_chunk(peer: &Peer, index: u32) {
+    assert!(peer.hear() == send(index + 1, &pattern(index as u8, CHUNK)), "send {index}");
+}
+
+/// The peer has read nothing when the adapter closes, and the provider has unread input.
+fn completed_work_outlives_the_adapter() {
+    let victim = Victim::new();
+    let (peer, side) = victim.admit(false);
+    flood(&peer);
+    let completed = fill_the_socket(&side);
     let start = Instant::now();
     victim.ia.close(DAT_CLOSE_ABRUPT_FLAG).ok();
     assert!(start.elapsed() < PATIENCE / 2);
     logged_once(&["has not taken all"]);
-    for index in 0..completed {
-        assert!(peer.hear() == send(index + 1, &pattern(index as u8, CHUNK)));
-    }
+    (0..completed).for_each(|index| hear_chunk(&peer, index));
 }
 
 fn a_reset_raises_no_signal() {
@@ -124,7 +101,9 @@ fn a_reset_raises_no_signal() {
         side.ep.send(victim.local.at(0..CHUNK), cookie).ok();
         thread::sleep(Duration::from_millis(1));
     }
-    side.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
+    side.ep.recv(side.buffer.at(0..8), 1).ok();
+    side.receives.completes(1, 4);
+    side.sees_the_end();
     (0..20).for_each(|cookie| assert_eq!(side.requests.next().cookie(), cookie));
     victim.is_unharmed();
 }

@@ -1,7 +1,7 @@
 //! Every form of the MPA exchange, in both roles, and peers that spoil or stall it.
 
 use std::{
-    net::{TcpListener, TcpStream},
+    net::{SocketAddr, TcpListener, TcpStream},
     time::{Duration, Instant},
 };
 
@@ -10,7 +10,10 @@ use support::*;
 use crate::{peer::*, victim::Victim};
 
 tests![
-    stalled_handshakes_are_limited_in_number_and_time,
+    a_handshake_may_pause_at_any_step,
+    stalled_handshakes_are_limited_in_number,
+    stalled_handshakes_give_way_when_descriptors_run_out,
+    an_initiator_that_was_stopped_and_dropped_dials_again,
     a_responder_takes_each_kind_of_ready_to_receive,
     without_peer_to_peer_a_responder_waits_before_it_speaks,
     a_request_may_come_a_byte_at_a_time,
@@ -31,19 +34,36 @@ fn pick_up(listener: &TcpListener) -> (Peer, Vec<u8>) {
     (peer, request)
 }
 
-fn stalled_handshakes_are_limited_in_number_and_time() {
+fn a_handshake_may_pause_at_any_step() {
+    let victim = Victim::new();
+    let request = greeting(REQUEST, ENHANCED, 2, &counts(PEER_TO_PEER, BY_WRITE));
+    let (not_ready, side, _) = victim.answer(&request);
+    side.ep.send(side.buffer.put(0, b"first"), 1).ok();
+    let paused = [0, 10].map(|sent| (Peer::dial(&victim.listener), request.split_at(sent)));
+    paused.iter().for_each(|(peer, (front, _))| peer.raw(front));
+    std::thread::sleep(Duration::from_secs(6));
+    for (peer, (_, rest)) in paused {
+        peer.hears_nothing();
+        peer.raw(rest);
+        victim.listener.evd.request().reject(&[]).ok();
+    }
+    not_ready.say(&tagged(WRITE, 0, 0, &[]));
+    assert_eq!(not_ready.hear(), send(1, b"first"));
+    side.connection.is_drained();
+}
+
+fn stalled_handshakes_are_limited_in_number() {
     const LIMIT: usize = 256;
     let victim = Victim::new();
     let request = greeting(REQUEST, ENHANCED, 2, &counts(PEER_TO_PEER, BY_WRITE));
-    let (never_ready, side, _) = victim.answer(&request);
-    let (before, start) = (Footprint::now().descriptors, Instant::now());
+    let before = Footprint::now().descriptors;
     let stalled: Vec<_> = (0..LIMIT + 50).map(|_| Peer::dial(&victim.listener)).collect();
     stalled.iter().enumerate().for_each(|(index, peer)| peer.raw(&request[..index % 24]));
     let held = || Footprint::now().descriptors - before - stalled.len();
     eventually(|| held() >= LIMIT);
     victim.is_unharmed();
 
-    // The oldest give way to the rest and to a good peer, before any has timed out.
+    // The oldest give way to the rest and to a good peer.
     let good = Peer::dial(&victim.listener);
     good.raw(&request);
     victim.listener.evd.request().reject(&[]).ok();
@@ -51,13 +71,50 @@ fn stalled_handshakes_are_limited_in_number_and_time() {
     stalled[0].is_hung_up_on();
     stalled[LIMIT - 1].hears_nothing();
     assert!(held() <= LIMIT);
-
-    stalled.iter().for_each(Peer::is_hung_up_on);
-    assert!(start.elapsed() >= Duration::from_secs(5));
-    side.sees(DAT_CONNECTION_EVENT_BROKEN);
-    never_ready.is_hung_up_on();
     victim.listener.evd.is_drained();
     victim.is_unharmed();
+}
+
+fn stalled_handshakes_give_way_when_descriptors_run_out() {
+    let victim = Victim::new();
+    let before = Footprint::now().descriptors;
+    let stalled = [(); 2].map(|()| Peer::dial(&victim.listener));
+    eventually(|| Footprint::now().descriptors == before + 4);
+    set_limit(libc::RLIMIT_NOFILE, 256);
+    let good = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    let _all_the_rest: Vec<_> = std::iter::from_fn(|| good.try_clone().ok()).collect();
+    let place = SocketAddr::new(victim.listener.address.ip(), victim.listener.port as u16);
+    good.connect(&place.into()).unwrap();
+    let good = Peer::new(good.into());
+    good.raw(&greeting(REQUEST, 0, 1, b"good"));
+    assert_eq!(victim.listener.evd.request().private_data(), b"good");
+    stalled[0].is_hung_up_on();
+    stalled[1].hears_nothing();
+}
+
+/// A full listener drops a connection that has been silent for a second.
+fn an_initiator_that_was_stopped_and_dropped_dials_again() {
+    // While this listener's queue is full, its kernel ignores the initiator's SYN.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    socket2::SockRef::from(&listener).listen(0).unwrap();
+    let place = listener.local_addr().unwrap();
+    let _filler = TcpStream::connect(place).unwrap();
+    let initiator = runner::fork(|| {
+        let side = Ia::open().side();
+        side.ep.connect(place, place.port().into(), b"").ok();
+        // SAFETY: it has no preconditions.
+        unsafe { libc::raise(libc::SIGSTOP) };
+        side.sees(DAT_CONNECTION_EVENT_ESTABLISHED);
+    });
+    // SAFETY: the process is our child, and no status is asked for.
+    assert_eq!(unsafe { libc::waitpid(initiator, null_mut(), libc::WUNTRACED) }, initiator);
+    (0..2).for_each(|_| drop(listener.accept().unwrap()));
+    // SAFETY: the process is our child.
+    unsafe { libc::kill(initiator, libc::SIGCONT) };
+    let (peer, request) = pick_up(&listener);
+    assert_eq!(request[16..18], [ENHANCED, 2], "it took the drop for a refusal of revision 2");
+    peer.raw(&greeting(REPLY, ENHANCED, 2, &counts(4, 4)));
+    assert!(runner::wait_for(initiator).1.success());
 }
 
 fn a_responder_takes_each_kind_of_ready_to_receive() {

@@ -7,6 +7,7 @@
 
 use std::process::ExitCode;
 
+mod closes;
 mod flow;
 mod frames;
 mod handshakes;
@@ -18,7 +19,14 @@ mod victim;
 fn main() -> ExitCode {
     assert_eq!(support::fabric(), support::Fabric::Tcp);
     // The longest come first, so that the others run beside them.
-    let tests =
-        [silence::TESTS, handshakes::TESTS, flow::TESTS, frames::TESTS, standards::TESTS].concat();
+    let tests = [
+        silence::TESTS,
+        closes::TESTS,
+        handshakes::TESTS,
+        flow::TESTS,
+        frames::TESTS,
+        standards::TESTS,
+    ]
+    .concat();
     support::runner::run(&tests, |_| None, |_| false).exit_code()
 }

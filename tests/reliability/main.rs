@@ -24,6 +24,7 @@ mod host;
 mod link;
 mod mappings;
 mod model;
+mod pauses;
 mod races;
 mod signal_handlers;
 mod soak;
@@ -44,6 +45,7 @@ fn main() -> ExitCode {
         soak::TESTS,
         model::TESTS,
         faults::TESTS,
+        pauses::TESTS,
         races::TESTS,
         buffers::TESTS,
         host::TESTS,
@@ -69,6 +71,8 @@ fn reason_to_exclude(test: &str) -> Option<&'static str> {
         Some("it changes the system, so it runs only in the guest")
     } else if test.contains("vanishes_under_a_post") && fabric() == Roce {
         Some("its peer is a TCP socket")
+    } else if test.contains("slow_shared_queue") && fabric() == Fabric::Iwarp {
+        Some("iWARP ends a connection whose send finds no receive")
     } else if test.contains("_removal_") && test.contains("announced") != removal_is_announced() {
         Some("it needs the kernel's modules in the other order")
     } else {

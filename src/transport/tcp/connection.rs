@@ -15,14 +15,14 @@ use std::{
 };
 
 use parking_lot::{Mutex, RwLockReadGuard};
-use rustix::{event::epoll::EventFlags, io::Errno};
+use rustix::{event::epoll::EventFlags, io::Errno, net::Shutdown};
 
 use super::{
     burst::{Burst, SMALL},
     completions::{Entry, Promise},
     dial::{Dial, Next},
     engine::{Engine, Source},
-    limits::{HANDSHAKE_TIME, LAST_CALL, PROBE_EVERY, READY_AGAIN, RESPONDER_HOLD},
+    limits::{PROBE_EVERY, READY_AGAIN, RESPONDER_HOLD},
     linger::linger,
     listener::Offer,
     shared_queue::SharedQueue,
@@ -74,8 +74,6 @@ pub struct Link {
     /// The observer knows of the connection. Until then nothing is read, so that no completion
     /// comes before the event.
     announced: bool,
-    /// The peer has closed, behind input that we do not read for lack of receives.
-    hung_up: bool,
     timers: Timers,
 }
 
@@ -85,8 +83,6 @@ struct Timers {
     first_frame: Option<Instant>,
     /// When to ask whether what we wrote is being acknowledged.
     delivery: Option<Instant>,
-    /// When to give up on held sends, after the peer's close.
-    last_call: Option<Instant>,
 }
 
 impl Connection {
@@ -102,7 +98,9 @@ impl Connection {
         let host = self.surroundings(Some(&link.socket));
         let moved = work(stream, &host).and_then(|moved| {
             let can_send = stream.has_output() && !stream.wants_room();
-            Ok((moved, if can_send { stream.transmit(&host)? } else { 0 }))
+            let sent = if can_send { stream.transmit(&host)? } else { 0 };
+            stream.flush_stranded_requests(&host);
+            Ok((moved, sent))
         });
         drop(host);
         let settled = moved.and_then(|(moved, sent)| {
@@ -124,22 +122,20 @@ impl Connection {
         if stream.has_heard() {
             timers.first_frame = None;
         }
-        let is_closed = link.hung_up || stream.has_read_all();
-        timers.last_call = (is_closed && stream.is_starved())
-            .then(|| timers.last_call.unwrap_or_else(|| Instant::now() + LAST_CALL));
         if timers != link.timers {
             link.timers = timers;
             self.schedule(timers);
         }
         let mut interest = EventFlags::empty();
-        interest.set(EventFlags::IN, link.announced && stream.wants_input());
-        interest.set(EventFlags::RDHUP, link.announced && !stream.wants_input() && !is_closed);
+        if link.announced && !stream.has_read_all() {
+            interest = if stream.wants_input() { EventFlags::IN } else { EventFlags::RDHUP };
+        }
         interest.set(EventFlags::OUT, stream.wants_room());
         link.socket.watch(self.engine.data_set(), self.token, interest).map_err(lost)
     }
 
     fn schedule(&self, timers: Timers) {
-        let due = [timers.first_frame, timers.delivery, timers.last_call];
+        let due = [timers.first_frame, timers.delivery];
         self.engine.schedule(self.token, due.into_iter().flatten().min());
     }
 
@@ -164,8 +160,6 @@ impl Connection {
     pub fn resume(&self, state: &mut State) -> usize {
         if !state.stream.is_starved() {
             return 0;
-        } else if let Phase::Open(link) = &mut state.phase {
-            link.timers.last_call = None;
         }
         self.drive(state, |stream, host| stream.resume(host).map(|()| 0))
     }
@@ -216,13 +210,13 @@ impl Connection {
         socket.unpace_if_local();
         let patience = match (terms.role, terms.ready) {
             (Role::Initiator, ready) => (ready == Some(Ready::Write)).then_some(READY_AGAIN),
-            (Role::Responder, Some(_)) => Some(HANDSHAKE_TIME),
+            // The initiator may be stopped for any length of time. Keepalive finds a dead host.
+            (Role::Responder, Some(_)) => None,
             (Role::Responder, None) => Some(RESPONDER_HOLD),
         };
         let first_frame = patience.map(|patience| Instant::now() + patience);
         let timers = Timers { first_frame, ..Timers::default() };
-        state.phase =
-            Phase::Open(Link { socket, peer, terms, announced: false, hung_up: false, timers });
+        state.phase = Phase::Open(Link { socket, peer, terms, announced: false, timers });
         state.stream.start(terms);
         self.schedule(timers);
         let this = self.clone();
@@ -239,15 +233,6 @@ impl Connection {
 
     #[cold]
     fn end(&self, state: &mut State, end: &End) {
-        if let (End::Closed, true, Phase::Open(link)) =
-            (end, state.stream.is_starved(), &state.phase)
-        {
-            log::warn!(
-                "{} closed the connection, and no receive came for {LAST_CALL:?}: discarding its \
-                 remaining sends and all behind them",
-                link.peer
-            );
-        }
         self.hang_up(state, end, Phase::Ended);
         let event = end.describe().map_or(ChannelEvent::Closed, ChannelEvent::Broken);
         self.engine.notify(&self.observer, event);
@@ -274,6 +259,13 @@ impl Connection {
     }
 
     pub fn stop(&self, state: &mut State) {
+        if let (Phase::Open(link), true) = (&state.phase, state.stream.is_starved()) {
+            log::warn!(
+                "disconnecting from {}: discarding its sends that found no receive, and all \
+                 behind them",
+                link.peer
+            );
+        }
         self.hang_up(state, &End::Closed, Phase::Stopped);
         state.stream.flush(&self.surroundings(None));
     }
@@ -289,32 +281,25 @@ impl Connection {
         }
     }
 
-    fn check_timers(link: &mut Link, stream: &mut Stream, now: Instant) -> Step {
+    fn check_timers(link: &mut Link, stream: &mut Stream, now: Instant) {
         let is_due = |timer: &mut Option<Instant>| timer.take_if(|due| *due <= now).is_some();
         if is_due(&mut link.timers.first_frame) {
-            match (link.terms.role, link.terms.ready) {
-                (Role::Initiator, _) => stream.repeat_ready(),
-                (Role::Responder, None) => stream.release_output(),
-                (Role::Responder, Some(_)) => {
-                    let why = "the peer never said that it was ready to receive";
-                    return Err(Box::new(End::Lost(why.into())));
-                }
+            match link.terms.role {
+                Role::Initiator => stream.repeat_ready(),
+                Role::Responder => stream.release_output(),
             }
         }
         if is_due(&mut link.timers.delivery) {
             match link.socket.delivery() {
                 Delivery::Acknowledged => {}
                 Delivery::Underway => link.timers.delivery = Some(now + PROBE_EVERY),
-                Delivery::Unanswered => return Err(lost(Errno::TIMEDOUT)),
+                Delivery::Unanswered => {
+                    // Writes now fail, and reads give what has arrived and then the end.
+                    stream.note_error(Errno::TIMEDOUT.raw_os_error());
+                    link.socket.shut_down(Shutdown::Both);
+                }
             }
         }
-        if is_due(&mut link.timers.last_call) {
-            return Err(match link.socket.take_error() {
-                Ok(()) | Err(Errno::CONNRESET | Errno::PIPE) => Box::new(End::Closed),
-                Err(error) => lost(error),
-            });
-        }
-        Ok(())
     }
 }
 
@@ -331,7 +316,9 @@ impl Source for Connection {
             }
         };
         let trouble = events.intersects(EventFlags::RDHUP | EventFlags::HUP | EventFlags::ERR);
-        link.hung_up |= trouble && !state.stream.wants_input();
+        if trouble {
+            state.stream.note_hang_up();
+        }
         let readable = link.announced && (trouble || events.contains(EventFlags::IN));
         let writable = trouble || events.contains(EventFlags::OUT);
         self.drive(state, |stream, host| {
@@ -347,9 +334,9 @@ impl Source for Connection {
             self.drive(state, |stream, host| stream.receive(host));
         }
         let Phase::Open(link) = &mut state.phase else { return self.redial(state, now) };
-        let checked = Self::check_timers(link, &mut state.stream, now);
+        Self::check_timers(link, &mut state.stream, now);
         self.schedule(link.timers);
-        self.drive(state, |_, _| checked.map(|()| 0));
+        self.drive(state, |_, _| Ok(0));
     }
 }
 

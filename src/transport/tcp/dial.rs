@@ -7,7 +7,7 @@ use rustix::{event::epoll::EventFlags, io::Errno};
 
 use super::{
     inbox::{Inbox, Mishap},
-    limits::{LIMITS, REDIAL_EVERY, REDIAL_FOR},
+    limits::{HANDSHAKE_PRIORITY, LIMITS, REDIAL_EVERY, REDIAL_FOR},
     socket::Socket,
     wire::handshake::{Greeting, Role},
 };
@@ -18,6 +18,10 @@ pub struct Dial {
     request: Greeting,
     /// The end of the time in which a refusal is not final.
     patience: Instant,
+    /// When the current attempt began.
+    dialed: Instant,
+    /// Its request followed so late that a listener may have dropped the connection as silent.
+    was_late: bool,
     stage: Stage,
 }
 
@@ -39,14 +43,25 @@ pub enum Next {
 
 impl Dial {
     pub fn new(peer: SocketAddr, request: Greeting, now: Instant) -> Self {
-        Self { peer, request, patience: now + REDIAL_FOR, stage: Stage::Resting(now) }
+        Self {
+            peer,
+            request,
+            patience: now + REDIAL_FOR,
+            dialed: now,
+            was_late: false,
+            stage: Stage::Resting(now),
+        }
     }
 
     pub fn advance(&mut self, socket: &Socket, now: Instant) -> Next {
         self.try_advance(socket, now).unwrap_or_else(|mishap| {
             let peer = self.peer;
             match mishap {
-                Mishap::Failed(Errno::CONNREFUSED) if now < self.patience => self.rest(socket, now),
+                // This process may have been stopped since the refusal, so its age does not count.
+                Mishap::Failed(Errno::CONNREFUSED) if self.dialed < self.patience => {
+                    self.rest(socket, now)
+                }
+                Mishap::Deserted if self.was_late => self.rest(socket, now),
                 // A responder that knows only revision 1 hangs up on revision 2.
                 Mishap::Deserted if self.request.revision == 2 => {
                     (self.request.revision, self.request.enhanced) = (1, None);
@@ -77,6 +92,7 @@ impl Dial {
             match &mut self.stage {
                 Stage::Resting(until) if now < *until => return Ok(Next::Rest(*until)),
                 Stage::Resting(_) => {
+                    self.dialed = now;
                     socket.connect(self.peer).map_err(Mishap::Failed)?;
                     // A socket that is given the very port it dials would connect to itself.
                     if socket.local_address() == Ok(self.peer) {
@@ -87,12 +103,16 @@ impl Dial {
                 Stage::Connecting(unsent) if unsent.is_empty() => {
                     self.stage = Stage::Asked(Inbox::default());
                 }
-                Stage::Connecting(unsent) => match socket.send(unsent) {
-                    Ok(count) => drop(unsent.drain(..count)),
-                    Err(Errno::AGAIN) => return Ok(Next::Await(EventFlags::OUT)),
-                    Err(Errno::CONNRESET | Errno::PIPE) => return Err(Mishap::Deserted),
-                    Err(error) => return Err(Mishap::Failed(error)),
-                },
+                Stage::Connecting(unsent) => {
+                    let sent = socket.send(unsent);
+                    self.was_late = self.dialed.elapsed() >= HANDSHAKE_PRIORITY / 2;
+                    match sent {
+                        Ok(count) => drop(unsent.drain(..count)),
+                        Err(Errno::AGAIN) => return Ok(Next::Await(EventFlags::OUT)),
+                        Err(Errno::CONNRESET | Errno::PIPE) => return Err(Mishap::Deserted),
+                        Err(error) => return Err(Mishap::Failed(error)),
+                    }
+                }
                 Stage::Asked(inbox) => {
                     return Ok(match inbox.read(socket, Role::Responder)? {
                         None => Next::Await(EventFlags::IN),

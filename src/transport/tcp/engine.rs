@@ -54,9 +54,9 @@ pub trait Source: Send + Sync {
     /// The time given to [`Engine::schedule`] has come.
     fn expire(self: Arc<Self>, _now: Instant) {}
 
-    /// Whether closing the adapter now could lose bytes that were reported as sent.
-    fn is_delivering(&self) -> bool {
-        false
+    /// The bytes that were reported as sent, and that closing the adapter now could lose.
+    fn undelivered(&self) -> usize {
+        0
     }
 }
 
@@ -293,19 +293,30 @@ impl Engine {
                 thread::sleep(Duration::from_millis(100));
             }
         }
-        // An acknowledgement wakes nobody, so look for it once a tick.
-        let deadline = Instant::now() + LINGER_AT_CLOSE;
-        while self.is_delivering() && Instant::now() < deadline {
-            self.turn(&mut next_tick, Some(Instant::now() + TICK));
-        }
+        self.finish_deliveries(&mut next_tick);
         let (errands, sources) =
             (self.errands.lock().take(), mem::take(&mut *self.sources.write()));
         drop((errands, sources));
     }
 
-    fn is_delivering(&self) -> bool {
+    /// Goes on for as long as peers keep taking what was written to them.
+    fn finish_deliveries(&self, next_tick: &mut Option<Instant>) {
+        let (mut least, mut deadline) = (usize::MAX, Instant::now());
+        while let left @ 1.. = self.undelivered() {
+            let now = Instant::now();
+            if left < least {
+                (least, deadline) = (left, now + LINGER_AT_CLOSE);
+            } else if now >= deadline {
+                break;
+            }
+            // An acknowledgement wakes nobody, so look for it once a tick.
+            self.turn(next_tick, Some(now + TICK));
+        }
+    }
+
+    fn undelivered(&self) -> usize {
         let sources: Vec<_> = self.sources.read().values().cloned().collect();
-        sources.iter().any(|source| source.is_delivering())
+        sources.iter().map(|source| source.undelivered()).sum()
     }
 
     fn turn(&self, next_tick: &mut Option<Instant>, limit: Option<Instant>) {

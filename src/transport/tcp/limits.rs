@@ -33,11 +33,9 @@ pub const MAX_INLINE: u32 = 1024;
 pub const REDIAL_FOR: Duration = Duration::from_millis(250);
 pub const REDIAL_EVERY: Duration = Duration::from_millis(10);
 
-/// For a peer to send its MPA request, and later its ready-to-receive.
-pub const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 /// Connections of one listener whose MPA request has not arrived yet.
 pub const MAX_HANDSHAKES: usize = 256;
-/// A handshake this old gives way to a newcomer when the listener is full.
+/// A handshake this old gives way to a newcomer when the listener is full or out of descriptors.
 pub const HANDSHAKE_PRIORITY: Duration = Duration::from_secs(1);
 /// How long a listener rests when it is full or out of descriptors.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
@@ -49,12 +47,10 @@ pub const RESPONDER_HOLD: Duration = Duration::from_millis(200);
 /// An initiator that has heard nothing for this long repeats its ready-to-receive, once.
 pub const READY_AGAIN: Duration = Duration::from_millis(200);
 
-/// After the peer's close, how long each send that is still held may wait for a receive.
-pub const LAST_CALL: Duration = Duration::from_secs(2);
-
-/// How long a connection that we ended may take to deliver what was written.
+/// How long we wait for the peer's close after our own. The wait is renewed while the peer's host
+/// answers and has yet to take some of what was written.
 pub const LINGER: Duration = Duration::from_secs(30);
-/// The same, for all connections together, once the adapter is closing.
+/// A closing adapter leaves its sockets to the kernel once no peer has taken a byte for this long.
 pub const LINGER_AT_CLOSE: Duration = Duration::from_secs(2);
 
 /// A peer's host that has answered nothing for this long is dead.

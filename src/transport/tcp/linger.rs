@@ -10,7 +10,7 @@ use rustix::{event::epoll::EventFlags, io::Errno, net::Shutdown};
 use super::{
     engine::{Engine, Source},
     limits::LINGER,
-    socket::Socket,
+    socket::{Delivery, Socket},
 };
 
 /// Reads in one turn, so that a peer that never stops cannot keep the thread.
@@ -31,7 +31,6 @@ struct State {
 
 /// Takes a socket that is in no epoll set.
 pub fn linger(engine: &Arc<Engine>, socket: Socket, farewell: Vec<u8>) {
-    socket.prepare_to_close();
     let mut state = State { socket, farewell: Some(farewell), drained: false };
     if state.advance().is_empty() {
         return;
@@ -48,9 +47,11 @@ pub fn linger(engine: &Arc<Engine>, socket: Socket, farewell: Vec<u8>) {
 impl Drop for State {
     fn drop(&mut self) {
         // A peer that has closed, or is gone, wants no more.
-        if let (false, true, Ok(peer)) =
-            (self.drained, self.is_delivering(), self.socket.peer_address())
+        if let (false, 1.., Ok(peer)) =
+            (self.drained, self.undelivered(), self.socket.peer_address())
         {
+            self.socket.drop_incoming_data();
+            self.discard_input();
             log::warn!(
                 "{peer} has not taken all that was sent to it; the rest is left to the kernel"
             );
@@ -59,8 +60,25 @@ impl Drop for State {
 }
 
 impl State {
-    fn is_delivering(&self) -> bool {
-        self.farewell.is_some() || self.socket.unacknowledged() > 1
+    fn undelivered(&self) -> usize {
+        match &self.farewell {
+            Some(farewell) => farewell.len() + self.socket.unacknowledged(),
+            None => self.socket.unacknowledged().saturating_sub(1),
+        }
+    }
+
+    /// Says whether the connection still stands.
+    fn discard_input(&mut self) -> bool {
+        for _ in 0..FAIR_SHARE {
+            match self.socket.receive(&mut [0; 4096]) {
+                Ok(1..) => continue,
+                Ok(0) => self.drained = true,
+                Err(Errno::AGAIN) => {}
+                Err(_) => return false,
+            }
+            break;
+        }
+        true
     }
 
     /// Gives what to wait for next, or nothing when the socket can be closed.
@@ -76,14 +94,8 @@ impl State {
                 self.socket.shut_down(Shutdown::Write);
             }
         }
-        for _ in 0..FAIR_SHARE {
-            match self.socket.receive(&mut [0; 4096]) {
-                Ok(1..) => continue,
-                Ok(0) => self.drained = true,
-                Err(Errno::AGAIN) => {}
-                Err(_) => return EventFlags::empty(),
-            }
-            break;
+        if !self.discard_input() {
+            return EventFlags::empty();
         }
         let mut interest = EventFlags::empty();
         interest.set(EventFlags::IN, !self.drained);
@@ -112,11 +124,21 @@ impl Source for Lingerer {
         0
     }
 
-    fn expire(self: Arc<Self>, _: Instant) {
-        self.close(&mut self.state.lock());
+    fn expire(self: Arc<Self>, now: Instant) {
+        let mut guard = self.state.lock();
+        let is_needed = guard.as_ref().is_some_and(|state| match state.socket.delivery() {
+            Delivery::Acknowledged => state.farewell.is_some(),
+            Delivery::Underway => true,
+            Delivery::Unanswered => false,
+        });
+        if is_needed {
+            self.engine.schedule(self.token, Some(now + LINGER));
+        } else {
+            self.close(&mut guard);
+        }
     }
 
-    fn is_delivering(&self) -> bool {
-        self.state.lock().as_ref().is_some_and(State::is_delivering)
+    fn undelivered(&self) -> usize {
+        self.state.lock().as_ref().map_or(0, State::undelivered)
     }
 }

@@ -1,12 +1,7 @@
 //! The responder's way from a listening socket to a request that the consumer can answer.
 #![forbid(unsafe_code)]
 
-use std::{
-    collections::VecDeque,
-    net::SocketAddr,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, net::SocketAddr, os::fd::AsFd, sync::Arc, time::Instant};
 
 use dat_sys::DAT_RESOURCE_DEVICE;
 use parking_lot::Mutex;
@@ -15,13 +10,14 @@ use rustix::{event::epoll::EventFlags, io::Errno, net::Shutdown};
 use super::{
     engine::{Engine, Source},
     inbox::{Inbox, Mishap},
-    limits::{ACCEPT_PAUSE, HANDSHAKE_PRIORITY, HANDSHAKE_TIME, LIMITS, MAX_HANDSHAKES},
+    limits::{ACCEPT_PAUSE, HANDSHAKE_PRIORITY, LIMITS, MAX_HANDSHAKES},
     socket::Socket,
     wire::handshake::{Greeting, Role},
 };
 use crate::{
     error::{Error, Result},
     logging::CONNECTION,
+    sys::sleep_on,
     transport::{
         self, Observer,
         place::is_port_taken,
@@ -54,7 +50,8 @@ struct State {
     failing: bool,
 }
 
-/// A connection whose MPA request has not arrived yet.
+/// A connection whose MPA request has not arrived yet. Its initiator may only be stopped, so it has
+/// no time limit, and is dropped only to make room.
 struct Handshake {
     token: u32,
     socket: Socket,
@@ -112,33 +109,39 @@ impl Door {
     fn serve(self: &Arc<Self>, now: Instant) {
         let mut guard = self.state.lock();
         let Some(state) = guard.as_mut() else { return };
-        while let Some(late) = state.take_older_than(HANDSHAKE_TIME, now) {
-            self.dismiss(late, "its MPA request did not come in time");
-        }
         if state.paused_until.is_none_or(|until| until <= now) {
             let flowing = (0..FAIR_SHARE).map_while(|_| self.accept(state, now)).all(|ok| ok);
             let interest = if flowing { EventFlags::IN } else { EventFlags::empty() };
             let watched = state.socket.watch(self.engine.control_set(), self.token, interest);
             state.paused_until = (!flowing || watched.is_err()).then(|| now + ACCEPT_PAUSE);
         }
-        self.schedule(state);
+        self.engine.schedule(self.token, state.paused_until);
     }
 
-    fn schedule(&self, state: &State) {
-        let timeout = state.handshakes.front().map(|oldest| oldest.since + HANDSHAKE_TIME);
-        self.engine.schedule(self.token, timeout.into_iter().chain(state.paused_until).min());
+    /// Ends the oldest handshake for a newcomer. Says whether it did, or gives `None` if no
+    /// newcomer waits.
+    fn make_room(&self, state: &mut State, now: Instant) -> Option<bool> {
+        if sleep_on([state.socket.as_fd()], Some(now)) == Ok([false]) {
+            return None;
+        }
+        let Some(oldest) = state.take_displaceable(now) else { return Some(false) };
+        // Its request may have arrived while this process was stopped.
+        if let Some(silent) = self.advance(oldest) {
+            self.dismiss(silent, "its MPA request has not come, and a newcomer needs its place");
+        }
+        Some(true)
     }
 
     /// Says whether it could take a connection, or gives `None` if none waits.
     fn accept(self: &Arc<Self>, state: &mut State, now: Instant) -> Option<bool> {
-        let is_full = state.handshakes.len() >= MAX_HANDSHAKES;
-        if is_full && !state.has_older_than(HANDSHAKE_PRIORITY, now) {
+        if state.handshakes.len() >= MAX_HANDSHAKES && !self.make_room(state, now)? {
             return Some(false);
         }
         let (socket, peer) = match state.socket.accept() {
             Ok(accepted) => accepted,
             Err(Errno::AGAIN) => return None,
             Err(Errno::CONNABORTED) => return Some(true),
+            Err(Errno::MFILE | Errno::NFILE) if self.make_room(state, now)? => return Some(true),
             Err(error) => {
                 if !std::mem::replace(&mut state.failing, true) {
                     log::error!("cannot accept a connection, which has to wait: {error}");
@@ -147,9 +150,6 @@ impl Door {
             }
         };
         state.failing = false;
-        if is_full && let Some(oldest) = state.handshakes.pop_front() {
-            self.dismiss(oldest, "too many handshakes are open");
-        }
         let token = self.engine.new_token();
         let handshake = Handshake { token, socket, peer, since: now, inbox: Inbox::default() };
         let Some(mut handshake) = self.advance(handshake) else { return Some(true) };
@@ -200,12 +200,9 @@ impl Door {
 }
 
 impl State {
-    fn has_older_than(&self, age: Duration, now: Instant) -> bool {
-        self.handshakes.front().is_some_and(|oldest| oldest.since + age <= now)
-    }
-
-    fn take_older_than(&mut self, age: Duration, now: Instant) -> Option<Handshake> {
-        self.has_older_than(age, now).then(|| self.handshakes.pop_front()).flatten()
+    fn take_displaceable(&mut self, now: Instant) -> Option<Handshake> {
+        self.handshakes.front().filter(|oldest| oldest.since + HANDSHAKE_PRIORITY <= now)?;
+        self.handshakes.pop_front()
     }
 }
 
@@ -225,11 +222,9 @@ impl Source for Knock {
         let Self(door, token) = &*self;
         if let Some(state) = door.state.lock().as_mut()
             && let Some(index) = state.handshakes.iter().position(|it| it.token == *token)
+            && let Some(unfinished) = state.handshakes.remove(index).and_then(|it| door.advance(it))
         {
-            match state.handshakes.remove(index).and_then(|handshake| door.advance(handshake)) {
-                Some(unfinished) => state.handshakes.insert(index, unfinished),
-                None => door.schedule(state),
-            }
+            state.handshakes.insert(index, unfinished);
         }
         0
     }

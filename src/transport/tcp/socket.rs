@@ -20,9 +20,6 @@ use super::{
 };
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-/// Linux 6.15 and later: the longest pause between two retransmissions or window probes.
-const TCP_RTO_MAX_MS: i32 = 44;
-const DEFAULT_RTO_MAX: Duration = Duration::from_secs(120);
 
 pub struct Socket {
     fd: OwnedFd,
@@ -43,7 +40,7 @@ impl Socket {
     /// A socket that is to connect from `local`. It takes no port until then.
     pub fn outgoing(local: SocketAddr, type_of_service: Option<u8>) -> Result<Self> {
         let socket = Self::new(local)?;
-        socket.set(libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1)?;
+        socket.set(libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1i32)?;
         match (type_of_service, local) {
             (Some(tos), SocketAddr::V4(_)) => sockopt::set_ip_tos(&socket, tos)?,
             (Some(tos), SocketAddr::V6(_)) => sockopt::set_ipv6_tclass(&socket, tos.into())?,
@@ -70,24 +67,37 @@ impl Socket {
         sockopt::set_tcp_keepintvl(&socket, PROBE_EVERY)?;
         let probes = (DEAD_AFTER - PROBE_AFTER).as_secs() / PROBE_EVERY.as_secs();
         sockopt::set_tcp_keepcnt(&socket, probes as u32)?;
-        socket.limit_probe_pause(PROBE_AFTER);
         Ok(socket)
     }
 
-    fn limit_probe_pause(&self, pause: Duration) {
-        // An older kernel keeps its default, and so finds a dead peer later.
-        let _ = self.set(libc::IPPROTO_TCP, TCP_RTO_MAX_MS, pause.as_millis() as i32);
+    /// Linux resets a closed socket when data arrives for it, and discards what it has yet to
+    /// deliver. This filter drops each incoming segment that carries data, and lets plain
+    /// acknowledgements through, so the delivery goes on.
+    pub fn drop_incoming_data(&self) {
+        use libc::{
+            BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_JGT, BPF_JMP, BPF_LD, BPF_LEN, BPF_MISC, BPF_RET,
+            BPF_RSH, BPF_TAX, BPF_X,
+        };
+        let step = |code: u32, k| libc::sock_filter { code: code as u16, jt: 0, jf: 0, k };
+        let mut steps = [
+            // The high half of byte 12 is the length of the TCP header, in words.
+            step(BPF_LD | BPF_B | BPF_ABS, 12),
+            step(BPF_ALU | BPF_AND, 0xf0),
+            step(BPF_ALU | BPF_RSH, 2),
+            step(BPF_MISC | BPF_TAX, 0),
+            step(BPF_LD | BPF_LEN, 0),
+            libc::sock_filter { jt: 1, ..step(BPF_JMP | BPF_JGT | BPF_X, 0) },
+            step(BPF_RET, u32::MAX),
+            step(BPF_RET, 0),
+        ];
+        let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+        // Without the filter, delivery still goes on to a peer that sends nothing.
+        let _ = self.set(libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, program);
     }
 
-    /// Linux resets a closed socket once its window probes are the longest pause apart. With the
-    /// default pause, a stopped peer has minutes to take what we wrote, and not seconds.
-    pub fn prepare_to_close(&self) {
-        self.limit_probe_pause(DEFAULT_RTO_MAX);
-    }
-
-    fn set(&self, level: i32, option: i32, value: i32) -> Result<()> {
-        let (value, size) = (ptr::from_ref(&value).cast(), size_of::<i32>() as u32);
-        // SAFETY: the pointer and the size are those of an integer that outlives the call.
+    fn set<T>(&self, level: i32, option: i32, value: T) -> Result<()> {
+        let (value, size) = (ptr::from_ref(&value).cast(), size_of::<T>() as u32);
+        // SAFETY: the pointer and the size are those of a value that the call only reads.
         checked(unsafe { libc::setsockopt(self.fd.as_raw_fd(), level, option, value, size) })
     }
 

@@ -5,10 +5,12 @@
 //! With CRCs, every frame is buffered whole and checked before a byte of it is believed.
 #![forbid(unsafe_code)]
 
+use std::io;
+
 use super::{
     super::wire::{
         frame::{self, Frame, MAX_FRAME, MAX_HEAD, Message},
-        terminate::Cause,
+        terminate::{Cause, Complaint},
     },
     End, Host, MAX_SEGMENTS, Step, Trouble, UNMAPPED,
     buffer::{Backlog, Buffer},
@@ -33,7 +35,11 @@ pub struct Input {
     partial: Option<Partial>,
     backlog: Backlog,
     heard: bool,
+    /// The peer sends no more, so the socket's buffer bounds what is left to read.
+    hung_up: bool,
     read_all: bool,
+    /// The `errno` with which the connection failed. The peer may have had more to deliver.
+    error: Option<i32>,
 }
 
 /// A frame that has been admitted, and whose first `placed` bytes of payload are in place.
@@ -64,7 +70,24 @@ impl Input {
     }
 
     pub fn wants_more(&self) -> bool {
-        !self.read_all && self.backlog.bytes().len() < MAX_BACKLOG
+        !self.read_all && (self.backlog.bytes().len() < MAX_BACKLOG || self.hung_up)
+    }
+
+    /// The frames that wait for a receive.
+    pub fn held(&self) -> &[u8] {
+        self.backlog.bytes()
+    }
+
+    pub fn note_hang_up(&mut self) {
+        self.hung_up = true;
+    }
+
+    /// An error behind the peer's close loses no input. Linux reports a reset there as `EPIPE`.
+    #[cold]
+    pub fn note_error(&mut self, code: i32) {
+        if !self.read_all && code != libc::EPIPE {
+            self.error.get_or_insert(code);
+        }
     }
 
     pub fn discard(&mut self) {
@@ -115,10 +138,12 @@ impl Input {
         self.check_close()
     }
 
-    /// A close takes effect in its turn, behind the frames that wait for a receive.
+    /// A close or a failure takes effect in its turn, behind the frames that wait for a receive.
     fn check_close(&self) -> Step {
         if !self.read_all || self.is_starved() {
             Ok(())
+        } else if let Some(code) = self.error {
+            Err(End::lost(io::Error::from_raw_os_error(code)))
         } else if self.partial.is_none() && self.buffer.is_empty() {
             Err(Box::new(End::Closed))
         } else {
@@ -153,7 +178,10 @@ impl Input {
             Ok(count) => count,
             Err(error) => match Trouble::of(error)? {
                 Trouble::Wait => return Ok((0, true)),
-                Trouble::Gone => 0,
+                Trouble::Gone(code) => {
+                    self.note_error(code);
+                    0
+                }
                 Trouble::Unmapped => return Err(Box::new(End::Local(UNMAPPED))),
             },
         };
@@ -190,12 +218,7 @@ impl Input {
         }
         let frame = parse(bytes)?;
         let payload = &bytes[frame.message.head_size()..];
-        // Answers pass the frames that wait, as they do on InfiniBand. Nothing else does.
-        let in_turn = self.backlog.is_empty()
-            || matches!(
-                frame.message,
-                Message::ReadResponse(_) | Message::AtomicResponse { .. } | Message::Terminate
-            );
+        let in_turn = self.backlog.is_empty() || passes_held_frames(&frame, payload);
         let admitted = in_turn && arrival.admit(&frame)?;
         match whole {
             Some(_) if admitted => arrival.finish(&frame, &payload[..frame.length])?,
@@ -211,6 +234,20 @@ impl Input {
         }
         self.buffer.consume(size);
         Ok(true)
+    }
+}
+
+/// Answers pass the frames that wait for a receive, as they do on InfiniBand. So does a terminate,
+/// unless it only says that the peer had no receive for a send of ours: a peer that disconnects
+/// sends that one, and its own sends are still to be delivered.
+fn passes_held_frames(frame: &Frame, payload: &[u8]) -> bool {
+    match frame.message {
+        Message::ReadResponse(_) | Message::AtomicResponse { .. } => true,
+        Message::Terminate => {
+            let payload = payload.get(..frame.length).unwrap_or(payload);
+            !Complaint::parse(payload).is_about_a_missing_receive()
+        }
+        _ => false,
     }
 }
 

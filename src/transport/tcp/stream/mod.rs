@@ -64,7 +64,7 @@ pub trait Host {
 /// Why a stream cannot go on. Boxed where it is returned, to keep the data path's results small.
 #[derive(Debug, PartialEq, Eq)]
 pub enum End {
-    /// The peer closed the connection between two frames.
+    /// The peer closed the connection between two frames, or our consumer disconnects.
     Closed,
     /// The connection failed underneath.
     Lost(String),
@@ -179,7 +179,33 @@ impl Stream {
     /// Writes what it can, up to a fair share, and says how many bytes that was.
     #[inline]
     pub fn transmit(&mut self, host: &impl Host) -> Step<usize> {
-        self.output.transmit(&mut self.requests, host)
+        let sent = self.output.transmit(&mut self.requests, host);
+        if let Some(code) = self.output.take_error() {
+            self.input.note_error(code);
+        }
+        sent
+    }
+
+    /// The peer has closed or reset the connection. All that the socket still holds is to be read,
+    /// whether or not there are receives for it.
+    pub fn note_hang_up(&mut self) {
+        self.input.note_hang_up();
+    }
+
+    /// The connection has failed with this `errno`, which ends the stream behind what has arrived.
+    pub fn note_error(&mut self, code: i32) {
+        self.input.note_error(code);
+    }
+
+    /// While frames wait for a receive, the stream outlives its connection. This flushes the
+    /// requests that can no longer complete, since the consumer may wait for them before it posts
+    /// the next receive.
+    #[inline]
+    pub fn flush_stranded_requests(&mut self, host: &impl Host) {
+        if self.has_read_all() && (self.output.is_severed() || self.requests.awaits_answer()) {
+            self.output.sever();
+            self.requests.flush(usize::MAX, host);
+        }
     }
 
     /// Queues one more ready-to-receive, unless other work is about to do its job.
@@ -237,13 +263,17 @@ impl Stream {
             let _ = self.transmit(host);
         }
         let mut farewell = self.output.take_staged();
-        self.input.discard();
         match end {
+            // The peer saw these sends complete, so a plain close would hide their loss from it.
+            End::Closed if self.is_starved() => {
+                farewell.extend(Cause::NO_BUFFER.encode(self.input.held(), self.output.crc));
+            }
             End::Closed | End::Lost(_) => {}
             End::Terminated(complaint) => self.requests.blame(*complaint, host),
             End::Refused(cause, frame) => farewell.extend(cause.encode(frame, self.output.crc)),
             End::Local(_) => farewell.extend(Cause::LOCAL.encode(&[], self.output.crc)),
         }
+        self.input.discard();
         farewell
     }
 
@@ -265,8 +295,8 @@ fn memory_of(host: &impl Host, owner: Owner) -> Memory<'_> {
 enum Trouble {
     /// Try again when the socket is ready.
     Wait,
-    /// The peer's socket is gone.
-    Gone,
+    /// The connection is gone, with this `errno`. What arrived before can still be read.
+    Gone(i32),
     /// The consumer has unmapped registered memory.
     Unmapped,
 }
@@ -276,7 +306,13 @@ impl Trouble {
     fn of(error: io::Error) -> Step<Self> {
         match error.raw_os_error() {
             Some(libc::EAGAIN | libc::EINTR) => Ok(Self::Wait),
-            Some(libc::EPIPE | libc::ECONNRESET) => Ok(Self::Gone),
+            Some(
+                code @ (libc::EPIPE
+                | libc::ECONNRESET
+                | libc::ETIMEDOUT
+                | libc::EHOSTUNREACH
+                | libc::ENETUNREACH),
+            ) => Ok(Self::Gone(code)),
             Some(libc::EFAULT) => Ok(Self::Unmapped),
             _ => Err(End::lost(error)),
         }

@@ -32,6 +32,8 @@ pub struct Output {
     staged: Buffer,
     current: Option<Transfer>,
     state: State,
+    /// The `errno` that severed it, until that is taken.
+    error: Option<i32>,
 }
 
 #[derive(Default, PartialEq, Eq)]
@@ -46,6 +48,20 @@ enum State {
 impl Output {
     pub fn wants_room(&self) -> bool {
         self.state == State::WantsRoom
+    }
+
+    pub fn is_severed(&self) -> bool {
+        self.state == State::Severed
+    }
+
+    /// Nothing more is framed or written.
+    pub fn sever(&mut self) {
+        (self.state, self.current) = (State::Severed, None);
+    }
+
+    #[inline]
+    pub fn take_error(&mut self) -> Option<i32> {
+        self.error.take()
     }
 
     pub fn postpone(&mut self) {
@@ -192,7 +208,10 @@ impl Output {
             Ok(count) => (count, State::WantsRoom),
             Err(error) => match Trouble::of(error)? {
                 Trouble::Wait => (0, State::WantsRoom),
-                Trouble::Gone => (0, State::Severed),
+                Trouble::Gone(code) => {
+                    self.error = Some(code);
+                    (0, State::Severed)
+                }
                 Trouble::Unmapped => return Err(Box::new(End::Local(UNMAPPED))),
             },
         };

@@ -189,6 +189,10 @@ impl Requests {
         self.framed < self.queue.len() || !self.answers.is_empty()
     }
 
+    pub fn awaits_answer(&self) -> bool {
+        self.asking > 0
+    }
+
     /// From now on, no request is begun.
     pub fn answer_only(&mut self) {
         self.answer_only = true;

@@ -159,6 +159,11 @@ impl Complaint {
         };
         Self { cause, about: subject() }
     }
+
+    pub fn is_about_a_missing_receive(self) -> bool {
+        self.cause == Cause::NO_BUFFER
+            && matches!(self.about, Some(Subject::Untagged { queue: queue::SENDS, .. }))
+    }
 }
 
 impl fmt::Display for Subject {
