@@ -14,6 +14,7 @@ tests![
     a_flood_of_sends_is_bounded_and_loses_nothing,
     completed_work_outlives_the_adapter,
     a_reset_raises_no_signal,
+    a_poll_that_ends_a_connection_is_no_cancellation_point,
     the_end_of_a_burst_goes_out_with_no_further_call,
     two_ends_that_stream_without_polling_both_finish,
 ];
@@ -106,6 +107,30 @@ fn a_reset_raises_no_signal() {
     side.sees_the_end();
     (0..20).for_each(|cookie| assert_eq!(side.requests.next().cookie(), cookie));
     victim.is_unharmed();
+}
+
+/// Polling first makes the provider thread step aside, so that a poll finds the close.
+fn a_poll_that_ends_a_connection_is_no_cancellation_point() {
+    const PTHREAD_CANCEL_DISABLE: i32 = 1;
+    unsafe extern "C" {
+        fn pthread_setcancelstate(state: i32, before: *mut i32) -> i32;
+    }
+    let victim = Victim::new();
+    let (peer, side) = victim.admit(false);
+    let poll = || (0..10_000).for_each(|_| side.receives.is_drained());
+    let poll_with_a_cancel_pending = || {
+        // SAFETY: the cancel is deferred, and this thread's own code reaches no cancellation point
+        // before it disables cancellation.
+        unsafe {
+            libc::pthread_cancel(libc::pthread_self());
+            poll();
+            peer.socket.shutdown(std::net::Shutdown::Write).unwrap();
+            poll();
+            pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut 0);
+        }
+    };
+    thread::scope(|scope| scope.spawn(poll_with_a_cancel_pending).join().unwrap());
+    side.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
 }
 
 /// Polling first makes the provider thread step aside.

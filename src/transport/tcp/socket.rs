@@ -1,7 +1,8 @@
 //! A TCP socket that never blocks, raises no signal and is closed on exec.
 
 use std::{
-    io, mem,
+    io,
+    mem::{self, ManuallyDrop},
     net::SocketAddr,
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     ptr,
@@ -22,7 +23,7 @@ use super::{
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 pub struct Socket {
-    fd: OwnedFd,
+    fd: ManuallyDrop<OwnedFd>,
     /// What an epoll set watches it for. It is in at most one.
     interest: EventFlags,
 }
@@ -234,9 +235,9 @@ impl Socket {
         let data = EventData::new_u64(token.into());
         match (self.interest.is_empty(), interest.is_empty()) {
             _ if self.interest == interest => return Ok(()),
-            (true, _) => epoll::add(set, &self.fd, data, interest)?,
-            (_, true) => epoll::delete(set, &self.fd)?,
-            _ => epoll::modify(set, &self.fd, data, interest)?,
+            (true, _) => epoll::add(set, &*self.fd, data, interest)?,
+            (_, true) => epoll::delete(set, &*self.fd)?,
+            _ => epoll::modify(set, &*self.fd, data, interest)?,
         }
         self.interest = interest;
         Ok(())
@@ -251,7 +252,15 @@ impl Socket {
 
 impl From<OwnedFd> for Socket {
     fn from(fd: OwnedFd) -> Self {
-        Self { fd, interest: EventFlags::empty() }
+        Self { fd: ManuallyDrop::new(fd), interest: EventFlags::empty() }
+    }
+}
+
+impl Drop for Socket {
+    /// A post or a poll can end a connection, and libc's `close` is a point of thread cancellation.
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is ours, and nothing else closes it.
+        unsafe { rustix::io::close(self.fd.as_raw_fd()) };
     }
 }
 
