@@ -70,6 +70,7 @@ test-guest: all packages-test
 	$(LAB)/rdma-vm $(LAB)/verbs-suite stock mixed mpi
 	$(LAB)/iwarp-suite
 	$(LAB)/tcp-interop
+	$(LAB)/compat-suite
 
 lint: packages-test $(VENV)/mypy target/daplrs.h $(PAGES:%=target/%)
 	$(CARGO) fmt --all --check
