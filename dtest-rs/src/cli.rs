@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{ArgAction, Args, ColorChoice, Parser, Subcommand, ValueEnum, value_parser};
 use serde::Serialize;
 
 /// The largest buffer that a run may ask for.
@@ -29,7 +29,7 @@ Exit status:
 #[derive(Parser)]
 #[command(name = "dtest-rs", version, after_help = EPILOGUE, max_term_width = 100)]
 #[command(disable_help_flag = true, disable_help_subcommand = true)]
-#[command(args_conflicts_with_subcommands = true)]
+#[command(args_conflicts_with_subcommands = true, color = ColorChoice::Never)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
