@@ -1,13 +1,19 @@
 # make              build the provider and dtest-rs
 # make demo         run dtest-rs through the provider, on an RDMA device or else on TCP
 # make test         lint, then every test, those in the guest too
-# make test-fast    the tests that need no guest
+# make test-fast    the quick tests, which need no guest
+# make test-full    `make test`, then the long runs
+# make suite-NAME   one of the suites that those list
 # make bench        measure beside the stock provider, UCX, libfabric and bare TCP
 # make soak         the long reliability run
 # make install      with PREFIX, LIBDIR and DESTDIR; `make uninstall` takes the same
 # make deb          a Debian package, in target/deb
 #
 # On Debian, each target installs the packages that it lacks. Elsewhere it names them.
+
+# With pipefail, a recipe fails if any command of a pipeline does.
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
 
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
@@ -22,16 +28,30 @@ unexport LIBCLANG_PATH
 endif
 
 BUILT := target/release/libdaplrs.so target/release/dtest-rs
+# Every file counts, so the C files under src do too.
 SOURCES := Cargo.toml Cargo.lock build.rs \
 	$(shell find src crates dat-sys dtest-rs/src dtest-rs/Cargo.toml -type f)
 SCRIPTS = $(shell grep -rlE '^(\#!/usr/bin/env bash|\# shellcheck shell)' .ci bench fuzz/run packaging scripts tests/lab)
 PYTHON := tests/lab/overhead tests/lab/first-frame $(wildcard bench/*.py)
 VENV := target/venv/bin
 LAB := tests/lab
+# What a suite needs: a current build, and the packages for testing.
+READY := all packages-test
 PAGES := docs/configuration.md docs/daplrs.7
 
-.PHONY: all demo test test-fast test-host test-guest lint header tables bench soak install uninstall deb \
-	clean packages-test
+# Each name here has a target suite-NAME below.
+LINT_SUITES := rustfmt clippy shellcheck ruff mypy header tables
+FAST_SUITES := cargo tcp-stock
+# These need no guest either, but take longer or download Intel MPI.
+HOST_SUITES := tcp-mpi tcp-capture memcheck models install compat
+GUEST_SUITES := overhead dtest-rs pair consumer device-faults link-faults verbs iwarp tcp-interop \
+	compat-devices
+TEST_SUITES := $(LINT_SUITES) $(FAST_SUITES) $(HOST_SUITES) $(GUEST_SUITES)
+# Only `make test-full` runs these.
+LONG_SUITES := memcheck-all soak
+
+.PHONY: all demo test test-full test-fast test-host test-guest lint header tables bench soak \
+	install uninstall deb clean packages-test mpi-programs
 .NOTPARALLEL:
 
 all: $(BUILT)
@@ -45,42 +65,87 @@ $(BUILT) &: $(SOURCES)
 demo: all
 	@scripts/demo
 
-test: lint test-fast test-host test-guest
+test: $(READY)
+	@scripts/run-suites $(TEST_SUITES)
 
-test-fast: all packages-test
-	$(CARGO) test --release --locked --workspace
+test-full: $(READY)
+	@scripts/run-suites $(TEST_SUITES) $(LONG_SUITES)
+
+test-fast: $(READY)
+	@scripts/run-suites $(FAST_SUITES)
+
+test-host: $(READY)
+	@scripts/run-suites $(HOST_SUITES)
+
+test-guest: $(READY)
+	@scripts/run-suites $(GUEST_SUITES)
+
+lint: packages-test
+	@scripts/run-suites $(LINT_SUITES)
+
+# A suite is one command, so that a failure hides nothing after it. The suites are not .PHONY,
+# because make would then report success for a name in the lists that has no recipe.
+suite-rustfmt:
+	$(CARGO) fmt --all --check
+suite-clippy: packages-test
+	$(CARGO) clippy --release --locked --workspace --all-targets -- -D warnings
+suite-shellcheck: packages-test
+	shellcheck -x $(SCRIPTS)
+suite-ruff: $(VENV)/mypy
+	$(VENV)/ruff check --no-cache $(PYTHON)
+suite-mypy: $(VENV)/mypy
+	$(VENV)/mypy --cache-dir target/mypy $(PYTHON)
+suite-header: target/daplrs.h
+	diff -u include/daplrs.h $< || { echo 'The header is stale: run `make header`.'; false; }
+suite-tables: $(PAGES:%=target/%)
+	diff -u <(cat $(PAGES)) <(cat $^) || { echo 'A table is stale: run `make tables`.'; false; }
+
+suite-cargo: $(READY)
+	$(CARGO) test --release --locked --workspace --no-fail-fast
+suite-tcp-stock: $(READY)
 	$(LAB)/tcp-stock
 
-# These need no guest either, but take longer or download Intel MPI.
-test-host: all packages-test
+suite-tcp-mpi: $(READY)
 	$(LAB)/tcp-mpi
+suite-tcp-capture: $(READY)
 	$(LAB)/tcp-capture
+suite-memcheck: $(READY)
 	$(LAB)/memcheck
+suite-models: $(READY)
 	$(LAB)/models
+suite-install: $(READY)
 	$(LAB)/install-suite
+suite-compat: $(READY)
+	$(LAB)/compat-suite interfaces conf dtest-rs tcp
 
-test-guest: all packages-test
-	$(LAB)/mpi-run --prepare
+suite-overhead: $(READY)
 	$(LAB)/overhead --check libdaplofa.so.2 target/release/libdaplrs.so
+suite-dtest-rs: $(READY)
 	$(LAB)/rdma-vm $(LAB)/dtest-rs-suite
+suite-pair: $(READY)
 	$(LAB)/verbs-suite pair
+suite-consumer: $(READY)
 	$(LAB)/consumer-suite
+suite-device-faults: $(READY)
 	$(LAB)/fault-suite devices
+suite-link-faults: $(READY)
 	$(LAB)/fault-suite links
+suite-verbs: $(READY) mpi-programs
 	$(LAB)/rdma-vm $(LAB)/verbs-suite stock mixed mpi
+suite-iwarp: $(READY)
 	$(LAB)/iwarp-suite
+suite-tcp-interop: $(READY)
 	$(LAB)/tcp-interop
-	$(LAB)/compat-suite
+suite-compat-devices: $(READY)
+	$(LAB)/compat-suite devices
 
-lint: packages-test $(VENV)/mypy target/daplrs.h $(PAGES:%=target/%)
-	$(CARGO) fmt --all --check
-	$(CARGO) clippy --release --locked --workspace --all-targets -- -D warnings
-	shellcheck -x $(SCRIPTS)
-	$(VENV)/ruff check --no-cache $(PYTHON)
-	$(VENV)/mypy --cache-dir target/mypy $(PYTHON)
-	diff -u include/daplrs.h target/daplrs.h || { echo 'The header is stale: run `make header`.'; false; }
-	for page in $(PAGES); do diff -u $$page target/$$page || \
-		{ echo 'A table is stale: run `make tables`.'; exit 1; }; done
+suite-memcheck-all: $(READY)
+	$(LAB)/memcheck '*'
+soak suite-soak: $(READY)
+	$(LAB)/soak
+
+mpi-programs: packages-test
+	$(LAB)/mpi-run --prepare
 
 header: target/daplrs.h
 	cp $< include/daplrs.h
@@ -110,9 +175,6 @@ bench: all
 	$(LAB)/mpi-run --prepare
 	python3 bench/run.py
 	bench/credits
-
-soak: all packages-test
-	$(LAB)/soak
 
 install: all
 	@packaging/install "$(DESTDIR)" "$(PREFIX)" "$(LIBDIR)"
