@@ -18,6 +18,7 @@ const ON_FABRICS: &[(&str, &[Fabric], &str)] = &[
         &[Roce, Iwarp],
         "one guest has no RoCE packet to look at, and siw does not mark its socket",
     ),
+    ("other_services::", &[Iwarp], "a text greeting makes siw crash the kernel, in siw_cm_upcall"),
     ("transfers::a_send_waits_for_a_late_receive", &[Iwarp], "iWARP ends the connection instead"),
     ("extensions::a_write_with_immediate_uses_up_a_receive", &[Iwarp], "it has no immediates"),
     ("extensions::atomics_return_the_old_value", &[Iwarp], "it has no atomics"),
