@@ -2,7 +2,7 @@
 
 use std::env;
 
-use parking_lot::Mutex;
+use crate::sys::GlobalMutex;
 
 /// A variable of this process's environment.
 pub struct Variable(dat_conf::variables::Variable);
@@ -45,7 +45,7 @@ impl Variable {
 
 /// Warns about a setting once in a process, however often the adapter is opened.
 pub fn warn_once(warning: String) {
-    static GIVEN: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    static GIVEN: GlobalMutex<Vec<String>> = GlobalMutex::new(Vec::new());
     let mut given = GIVEN.lock();
     if !given.contains(&warning) {
         log::warn!("{warning}");

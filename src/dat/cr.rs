@@ -4,12 +4,12 @@
 use std::sync::Arc;
 
 use dat_sys::*;
-use parking_lot::Mutex;
+use rustix_futex_sync::Mutex;
 
 use super::{
     count,
     ep::Ep,
-    ia::Ia,
+    ia::{Ia, Owner},
     object::{Core, FREED, Object},
     private_data::{self, Lent},
     sp::Sp,
@@ -81,6 +81,7 @@ impl<T: Transport> Cr<T> {
         ep.accept(request, self.qualifier, state.ep.is_some(), private_data)?;
         *state = State { request: None, ep: None };
         drop(state);
+        ia.set_owner(ep.core().handle, Owner::Consumer);
         ia.counters.add(DCNT_IA_SP_CR_ACCEPTED, 1);
         self.destroy();
         Ok(())

@@ -11,7 +11,7 @@ use crate::handle::Handle;
 
 /// A pointer that is only carried to the consumer.
 #[repr(transparent)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Opaque(usize);
 
 impl Opaque {

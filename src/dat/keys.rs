@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use parking_lot::Mutex;
+use rustix_futex_sync::Mutex;
 
 use crate::{handle::Handle, transport::Segment};
 

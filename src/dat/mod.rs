@@ -24,6 +24,7 @@ mod ring;
 pub mod rmr;
 pub mod sp;
 pub mod srq;
+pub mod wait;
 
 pub use object::Object;
 

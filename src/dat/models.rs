@@ -14,16 +14,18 @@ use loom::sync::mpsc;
 use super::{
     cno::Cno,
     ep::Ep,
-    evd::{Evd, Stream},
+    evd::{Began, Evd, Stream},
     ia::{AsyncEvd, Entry, Ia},
     object::{Object, Used},
     pz::Pz,
     ring::{Posted, Ring},
+    wait::Wait,
 };
 use crate::{
     error::{Error, Result},
     handle::Table,
     sync::primitives::{check, spawn},
+    sys::sleep_on,
     transport::{Flags, tcp::Tcp},
 };
 
@@ -93,13 +95,18 @@ impl Rig {
     }
 
     fn wait(&self, threshold: DAT_COUNT) -> Result<u64> {
-        cookie_of(|out| self.evd.wait(DAT_TIMEOUT_INFINITE, threshold, out, &mut 0))
+        let waited =
+            match Evd::<Tcp>::wait(self.evd.core().handle, DAT_TIMEOUT_INFINITE, threshold)? {
+                Began::Over(waited) => waited,
+                Began::Blocked(wait) => finish(wait),
+            };
+        cookie_of(|out| waited.write(out))
     }
 
     /// As the entry point does it: directly if that can be done.
     fn dequeue(&self) -> Result<u64> {
         cookie_of(|out| {
-            if let Some(mut direct) = self.evd.direct() {
+            if let Some(mut direct) = Evd::<Tcp>::direct(self.evd.core().handle) {
                 match if direct.has_polled() { Some(true) } else { direct.poll() } {
                     Some(false) => return Err(Error::BARE_QUEUE_EMPTY),
                     Some(true) => {
@@ -110,8 +117,22 @@ impl Rig {
                     None => {}
                 }
             }
-            self.evd.dequeue(out)
+            Evd::<Tcp>::dequeue(self.evd.core().handle, out)
         })
+    }
+}
+
+/// Sleeps between the steps, as the entry points do.
+fn finish<W: Wait>(mut wait: W) -> W::Outcome {
+    let mut woken = None;
+    loop {
+        if let Some(outcome) = wait.step(woken) {
+            return outcome;
+        }
+        // The first is always there, and stands in for those that are not.
+        let set = wait.descriptors();
+        let readable = sleep_on(set.map(|fd| fd.or(set[0]).unwrap()), None).unwrap();
+        woken = Some(Ok(std::array::from_fn(|index| readable[index] && set[index].is_some())));
     }
 }
 
@@ -237,7 +258,10 @@ fn each_completion_wakes_the_cno() {
         let cno = Cno::create(&rig.ia, None).unwrap();
         rig.evd.set_cno(Some(cno.clone())).unwrap();
         let take = |rig: &Rig| {
-            assert!(cno.wait(DAT_TIMEOUT_INFINITE).unwrap() == Some(rig.evd.core().handle));
+            assert!(
+                finish(cno.clone().wait(DAT_TIMEOUT_INFINITE).unwrap()).unwrap()
+                    == Some(rig.evd.core().handle)
+            );
             rig.dequeue()
         };
         let complete_two = |rig: &Rig| [1, 2].map(|cookie| rig.complete(cookie));

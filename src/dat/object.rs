@@ -3,16 +3,19 @@
 
 use std::{ops::Deref, sync::Arc};
 
-use dat_sys::{DAT_HANDLE, DAT_HANDLE_NULL, DAT_NO_SUBTYPE};
-use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
+use dat_sys::{DAT_HANDLE, DAT_HANDLE_NULL, DAT_HANDLE_TYPE, DAT_NO_SUBTYPE};
+use rustix_futex_sync::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
 
 use super::ia::Ia;
 use crate::{
     error::{Error, Result},
-    handle::Handle,
-    sync::atomic::{
-        AtomicUsize,
-        Ordering::{AcqRel, Acquire, Release},
+    handle::{Handle, Tag},
+    sync::{
+        Backoff,
+        atomic::{
+            AtomicUsize,
+            Ordering::{AcqRel, Acquire, Release},
+        },
     },
     transport::Transport,
 };
@@ -21,6 +24,11 @@ use crate::{
 pub const FREED: Error = Error::handle(DAT_NO_SUBTYPE);
 
 const CLOSED: usize = 1 << (usize::BITS - 1);
+
+/// The tag of the handles of one kind, on the adapters of one transport.
+pub const fn tag<T: Transport>(kind: DAT_HANDLE_TYPE) -> Tag {
+    Tag::new(kind, T::KIND as u8)
+}
 
 pub struct Core<T: Transport> {
     pub handle: Handle,
@@ -57,6 +65,10 @@ pub trait Object: Send + Sync + 'static {
     /// What is left stays in the handle's slot for a while, so it must be small and inert.
     fn release(&self);
 
+    /// Follows `release`, and returns once no other thread runs a function of the consumer's for the
+    /// object. A close releases all its objects first, because such a function may wait on any.
+    fn await_callbacks(&self) {}
+
     /// The IA's counters were started or stopped.
     fn recount(&self) {}
 
@@ -87,8 +99,7 @@ pub trait Object: Send + Sync + 'static {
 fn finish(object: &(impl Object + ?Sized)) {
     let Core { handle, ia, .. } = object.core();
     ia.forget(*handle);
-    handle.retire();
-    object.release();
+    handle.retire(|| object.release());
 }
 
 /// A reference that keeps the consumer from freeing an object.
@@ -130,11 +141,19 @@ impl<R> Held<R> {
     }
 
     pub fn get(&self) -> Result<MappedRwLockReadGuard<'_, R>> {
-        RwLockReadGuard::try_map(self.0.read_recursive(), Option::as_ref).map_err(|_| FREED)
+        RwLockReadGuard::try_map(self.0.read(), Option::as_ref).map_err(|_| FREED)
     }
 
     /// The lock is free again before the caller drops the resource.
     pub fn take(&self) -> Option<R> {
-        self.0.write().take()
+        // A writer that queued would hold up new readers, and one of those may hold what an earlier
+        // reader waits for.
+        let mut backoff = Backoff::default();
+        loop {
+            match self.0.try_write() {
+                Some(mut resource) => return resource.take(),
+                None => backoff.pause(),
+            }
+        }
     }
 }

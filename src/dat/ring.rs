@@ -9,7 +9,7 @@ use std::{
 };
 
 use dat_sys::*;
-use parking_lot::Mutex;
+use rustix_futex_sync::Mutex;
 
 use super::{ep::Ep, object::Object, rmr::Binding};
 use crate::{

@@ -7,7 +7,7 @@
 use std::sync::{Arc, Weak};
 
 use dat_sys::*;
-use parking_lot::Mutex;
+use rustix_futex_sync::Mutex;
 
 use super::{
     ep::Ep,

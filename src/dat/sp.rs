@@ -7,7 +7,7 @@ use std::{
 };
 
 use dat_sys::*;
-use parking_lot::Mutex;
+use rustix_futex_sync::Mutex;
 
 use super::{
     cr::Cr,
@@ -229,12 +229,13 @@ impl<T: Transport> Sp<T> {
         let ep = match self.role {
             Role::Public(DAT_PSP_PROVIDER_FLAG) => Some(Ep::create_tentative(ia)?),
             Role::Reserved(_) => {
-                let ep = reserved.take().ok_or(Error::state(DAT_INVALID_STATE_EP_NOTREADY))?;
-                ep.request_arrived();
-                Some(ep)
+                Some(reserved.take().ok_or(Error::state(DAT_INVALID_STATE_EP_NOTREADY))?)
             }
             _ => None,
         };
+        if let (Some(ep), Some(request)) = (&ep, &*request) {
+            ep.request_arrived(request.peer(), self.qualifier());
+        }
         let cr = Cr::create(ia, request, ep.clone(), self.qualifier())
             .inspect_err(|_| ep.iter().for_each(|ep| ep.withdraw()))?;
         evd.deliver(Event::Request {

@@ -1,23 +1,22 @@
 //! Shared receive queues. Their receives complete in any order and on any EVD.
-#![forbid(unsafe_code)]
 
 use std::sync::{Arc, Weak};
 
 use dat_sys::*;
-use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use rustix_futex_sync::lock_api::MutexGuard;
 
 use super::{
     count,
     evd::Evd,
     ia::Ia,
-    object::{Core, FREED, Object, Used},
+    object::{Core, FREED, Object, Used, tag},
     pz::Pz,
     within,
 };
 use crate::{
     constants::DAPLRS_ASYNC_WATERMARK,
     error::{Error, Result, ensure},
-    handle::Handle,
+    handle::{Handle, SlotMutex, SlotMutexGuard},
     transport::{Observer, QueueShape, Segment, SharedQueue, SharedQueueEvent, Transport},
 };
 
@@ -25,7 +24,7 @@ pub struct Srq<T: Transport> {
     core: Core<T>,
     pub(super) pz: Handle,
     /// `None` once freed.
-    state: Mutex<Option<State<T>>>,
+    state: SlotMutex<Option<State<T>>>,
 }
 
 struct State<T: Transport> {
@@ -46,6 +45,18 @@ struct State<T: Transport> {
 impl<T: Transport> State<T> {
     fn posted(&self) -> usize {
         self.slots.len() - self.vacancies.len()
+    }
+
+    fn post(&mut self, segments: &[Segment], cookie: u64) -> Result<()> {
+        ensure(segments.len() <= self.shape.segments as usize, Error::argument(2))?;
+        ensure(!self.failed, Error::state(DAT_INVALID_STATE_SRQ_ERROR))?;
+        let has_room = self.posted() < self.shape.depth as usize;
+        let slot = self.vacancies.last().copied().filter(|_| has_room);
+        let slot = slot.ok_or(Error::resources(DAT_RESOURCE_SRQ))?;
+        self.queue.post(slot.into(), segments)?;
+        self.vacancies.pop();
+        self.slots[slot as usize] = Some(cookie);
+        Ok(())
     }
 
     fn grow(&mut self, depth: u32) -> Result<()> {
@@ -69,9 +80,9 @@ impl<T: Transport> Srq<T> {
         let watermark = bounded(wanted.low_watermark, 0..=depth)?;
 
         let srq = ia.adopt(DAT_HANDLE_TYPE_SRQ, |core, _| Self {
-            core,
             pz: pz.core().handle,
-            state: Mutex::default(),
+            state: core.handle.mutex(None),
+            core,
         })?;
         let shape = QueueShape { depth, segments };
         srq.open(pz, shape, watermark).inspect_err(|_| srq.destroy())?;
@@ -110,17 +121,15 @@ impl<T: Transport> Srq<T> {
         self.free_unused(Error::state(DAT_INVALID_STATE_SRQ_IN_USE))
     }
 
-    pub fn post(&self, segments: &[Segment], cookie: u64) -> Result<()> {
-        let mut state = self.state()?;
-        ensure(segments.len() <= state.shape.segments as usize, Error::argument(2))?;
-        ensure(!state.failed, Error::state(DAT_INVALID_STATE_SRQ_ERROR))?;
-        let has_room = state.posted() < state.shape.depth as usize;
-        let slot = state.vacancies.last().copied().filter(|_| has_room);
-        let slot = slot.ok_or(Error::resources(DAT_RESOURCE_SRQ))?;
-        state.queue.post(slot.into(), segments)?;
-        state.vacancies.pop();
-        state.slots[slot as usize] = Some(cookie);
-        Ok(())
+    /// Posts to the SRQ that `handle` names.
+    pub fn post(handle: Handle, segments: &[Segment], cookie: u64) -> Result<()> {
+        let post = |_: &Self, state: &mut Option<State<T>>| {
+            state.as_mut().map(|state| state.post(segments, cookie))
+        };
+        let tag = tag::<T>(DAT_HANDLE_TYPE_SRQ);
+        // SAFETY: only `create` issues handles with this tag.
+        let outcome = unsafe { handle.with_mutex(tag, |srq: &Self| &srq.state, post) };
+        outcome.flatten().unwrap_or(Err(Error::handle(DAT_INVALID_HANDLE_SRQ)))
     }
 
     pub fn query(&self) -> Result<DAT_SRQ_PARAM> {
@@ -168,11 +177,11 @@ impl<T: Transport> Srq<T> {
     pub(super) fn queue_for(
         &self,
         evd: &Arc<Evd<T>>,
-    ) -> Result<MappedMutexGuard<'_, T::SharedQueue>> {
+    ) -> Result<SlotMutexGuard<'_, T::SharedQueue>> {
         let (mut state, evd) = (self.state()?, Arc::downgrade(evd));
         state.evds.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&evd));
         state.evds.push(evd);
-        Ok(MappedMutexGuard::map(state, |state| &mut state.queue))
+        Ok(SlotMutexGuard::map(state, |state| &mut state.queue))
     }
 
     pub(super) fn shape(&self) -> Result<QueueShape> {
@@ -209,7 +218,7 @@ impl<T: Transport> Srq<T> {
         self.core.ia.report(number, self.raw(), reason);
     }
 
-    fn state(&self) -> Result<MappedMutexGuard<'_, State<T>>> {
+    fn state(&self) -> Result<SlotMutexGuard<'_, State<T>>> {
         MutexGuard::try_map(self.state.lock(), Option::as_mut).map_err(|_| FREED)
     }
 }

@@ -1,4 +1,4 @@
-//! Entry points that post, dequeue and wait. They are not traced, and count no references.
+//! Entry points that post and dequeue. They are not traced, and count no references.
 //!
 //! Each of the hottest tries the common case first, which is inlined whole: one segment, and a gate
 //! that is open. Whatever that does not settle, it passes to the general case with a tail call.
@@ -8,7 +8,7 @@ use std::{mem::MaybeUninit, slice};
 use dat_sys::*;
 
 use super::{
-    arguments::{Argument, Array, Handled, Out, offer},
+    arguments::{Argument, Array, Out},
     attempt, guarded,
 };
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
         evd::{Direct, Evd},
         srq::Srq,
     },
-    error::{Error, Result, ensure, rarely},
+    error::{Error, Result, rarely},
     handle::Handle,
     transport::{Flags, Segment, Transport},
 };
@@ -44,31 +44,22 @@ impl RawPost {
     /// # Safety
     /// The fields are the consumer's arguments, and libdat2 came here by the handle's table.
     #[inline(always)]
-    unsafe fn single<'a, T: Transport>(self) -> Option<(&'a Ep<T>, Post<'a>)> {
+    unsafe fn single<'a>(self) -> Option<(Handle, Post<'a>)> {
         // SAFETY: the caller's promise.
         unsafe {
             if self.count != 1 {
                 return rarely(None);
             }
-            let ep = Handle::peek(self.ep, DAT_HANDLE_TYPE_EP)?;
-            Some((ep, self.with(slice::from_ref(self.segments.as_ref()?))))
+            Some((Handle::trust(self.ep), self.with(slice::from_ref(self.segments.as_ref()?))))
         }
     }
 
     /// # Safety
     /// As for [`Self::single`].
     #[inline(always)]
-    unsafe fn run<T: Transport>(
-        self,
-        go: impl FnOnce(&Ep<T>, Post<'_>) -> Result<()>,
-    ) -> Result<()> {
+    unsafe fn run(self, go: impl FnOnce(Handle, Post<'_>) -> Result<()>) -> Result<()> {
         // SAFETY: the caller's promise.
-        let (ep, segments) = unsafe {
-            (Handle::peek(self.ep, DAT_HANDLE_TYPE_EP), Array::from_c(self.segments, 3)?)
-        };
-        let ep: &Ep<T> = ep.ok_or(Ep::<T>::INVALID)?;
-        // Nothing may read a list whose length is absurd.
-        ensure(self.count <= ep.most_segments(), Error::argument(2))?;
+        let (ep, segments) = unsafe { (Handle::trust(self.ep), Array::from_c(self.segments, 3)?) };
         go(ep, self.with(segments.first(self.count, 2)?))
     }
 
@@ -77,10 +68,11 @@ impl RawPost {
     /// # Safety
     /// As for [`Self::single`].
     pub unsafe fn request<T: Transport>(self, request: Result<Request<'_>>) -> Result<()> {
-        let go = |ep: &Ep<T>, post: Post<'_>| {
+        let go = |ep, post: Post<'_>| {
             let request = request?;
             // SAFETY: DAT forbids overlapping posts to one queue, unless the entry is thread-safe.
-            unsafe { ep.try_post(request, post) }.unwrap_or_else(|| ep.post(request, post))
+            unsafe { Ep::<T>::try_post(ep, request, post) }
+                .unwrap_or_else(|| Ep::<T>::post(ep, request, post))
         };
         // SAFETY: the caller's promise.
         unsafe { self.run(go) }
@@ -139,7 +131,7 @@ macro_rules! post {
                 let common = attempt(
                     #[inline(always)]
                     || {
-                        let ($ep, $post) = raw.single::<T>()?;
+                        let ($ep, $post) = raw.single()?;
                         $common
                     },
                 );
@@ -152,21 +144,27 @@ macro_rules! post {
     };
 }
 
-post!(ep_post_recv(), |ep, post| ep.try_post_receive(post), |raw| {
-    raw.run::<T>(|ep, post| ep.try_post_receive(post).unwrap_or_else(|| ep.post_receive(post)))
+post!(ep_post_recv(), |ep, post| Ep::<T>::try_post_receive(ep, post), |raw| {
+    raw.run(|ep, post| {
+        Ep::<T>::try_post_receive(ep, post).unwrap_or_else(|| Ep::<T>::post_receive(ep, post))
+    })
 });
 
-post!(ep_post_send(), |ep, post| ep.try_post(Request::Send, post), |raw| {
+post!(ep_post_send(), |ep, post| Ep::<T>::try_post(ep, Request::Send, post), |raw| {
     raw.request::<T>(Ok(Request::Send))
 });
 
-post!(ep_post_rdma_write(at), |ep, post| ep.try_post(Request::Write(at.as_ref()?), post), |raw| {
-    raw.request::<T>(remote(at, raw.count).map(Request::Write))
-});
+post!(
+    ep_post_rdma_write(at),
+    |ep, post| Ep::<T>::try_post(ep, Request::Write(at.as_ref()?), post),
+    |raw| raw.request::<T>(remote(at, raw.count).map(Request::Write))
+);
 
-post!(ep_post_rdma_read(at), |ep, post| ep.try_post(Request::Read(at.as_ref()?), post), |raw| {
-    raw.request::<T>(remote(at, raw.count).map(Request::Read))
-});
+post!(
+    ep_post_rdma_read(at),
+    |ep, post| Ep::<T>::try_post(ep, Request::Read(at.as_ref()?), post),
+    |raw| raw.request::<T>(remote(at, raw.count).map(Request::Read))
+);
 
 pub unsafe extern "C" fn ep_post_send_with_invalidate<T: Transport>(
     ep: DAT_EP_HANDLE,
@@ -191,10 +189,8 @@ pub unsafe extern "C" fn srq_post_recv<T: Transport>(
 ) -> DAT_RETURN {
     guarded(|| {
         // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table.
-        let (srq, segments) = unsafe {
-            (Handle::peek::<Srq<T>>(srq, DAT_HANDLE_TYPE_SRQ), Array::from_c(segments, 3)?)
-        };
-        srq.ok_or(Srq::<T>::INVALID)?.post(segments.first(count, 2)?, word(cookie))
+        let (srq, segments) = unsafe { (Handle::trust(srq), Array::from_c(segments, 3)?) };
+        Srq::<T>::post(srq, segments.first(count, 2)?, word(cookie))
     })
 }
 
@@ -207,7 +203,7 @@ pub unsafe extern "C" fn evd_dequeue<T: Transport>(
     // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table.
     unsafe {
         if let Some(out) = event.cast::<MaybeUninit<DAT_EVENT>>().as_mut()
-            && let Some(direct) = Handle::peek(evd, DAT_HANDLE_TYPE_EVD).and_then(Evd::<T>::direct)
+            && let Some(direct) = Evd::<T>::direct(Handle::trust(evd))
         {
             if !direct.has_polled() {
                 return poll_and_dequeue(evd, out, direct);
@@ -227,7 +223,7 @@ pub unsafe extern "C" fn evd_dequeue<T: Transport>(
 unsafe extern "C" fn poll_and_dequeue<T: Transport>(
     evd: DAT_EVD_HANDLE,
     out: &mut MaybeUninit<DAT_EVENT>,
-    mut direct: Direct<'_, T>,
+    mut direct: Direct<T>,
 ) -> DAT_RETURN {
     let plain = attempt(
         #[inline(always)]
@@ -249,26 +245,7 @@ unsafe extern "C" fn dequeue_anything<T: Transport>(
 ) -> DAT_RETURN {
     guarded(|| {
         // SAFETY: the caller's promise.
-        let (evd, event) =
-            unsafe { (Handle::peek::<Evd<T>>(evd, DAT_HANDLE_TYPE_EVD), Out::from_c(event, 2)) };
-        evd.ok_or(Evd::<T>::INVALID)?.dequeue(event?.room())
-    })
-}
-
-pub unsafe extern "C" fn evd_wait<T: Transport>(
-    evd: DAT_EVD_HANDLE,
-    timeout: DAT_TIMEOUT,
-    threshold: DAT_COUNT,
-    event: *mut DAT_EVENT,
-    more: *mut DAT_COUNT,
-) -> DAT_RETURN {
-    guarded(|| {
-        // A wait can outlast its handle's slot, so it does take a reference.
-        let evd = Evd::<T>::find(evd)?;
-        // SAFETY: DAT's contract with the consumer.
-        let (mut event, more) = unsafe { (Out::from_c(event, 4)?, Argument::from_c(more, 5)?) };
-        let mut remaining = 0;
-        let outcome = evd.wait(timeout, threshold, event.room(), &mut remaining);
-        offer(more, remaining).and(outcome)
+        let (evd, mut event) = unsafe { (Handle::trust(evd), Out::from_c(event, 2)?) };
+        Evd::<T>::dequeue(evd, event.room())
     })
 }

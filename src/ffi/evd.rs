@@ -89,12 +89,6 @@ entries!(
         parameters.set(cno.query()?)
     }
 
-    fn cno_wait(cno: Arc<Cno<T>>, timeout: u32, evd: Out<DAT_HANDLE>) {
-        let outcome = cno.wait(timeout);
-        evd.set(outcome.unwrap_or(None).map_or(DAT_HANDLE_NULL, Handle::raw))?;
-        outcome.map(drop)
-    }
-
     /// A wait that does not block, and succeeds with a null handle when no EVD has an event.
     fn cno_trigger(cno: Arc<Cno<T>>, evd: Out<DAT_HANDLE>) {
         evd.set(cno.trigger()?.map_or(DAT_HANDLE_NULL, Handle::raw))

@@ -19,6 +19,7 @@ use crate::{
         ia::{AsyncEvd, Ia},
     },
     error::{Error, Result, ensure},
+    sys::without_cancellation,
     transport::Transport,
 };
 
@@ -60,8 +61,8 @@ pub unsafe extern "C" fn dispatch<T: Transport, L>(
             DAT_IB_PRINT_COUNTERS_OP => print_counters::<T>(handle, list.int(), list.int()),
             DAT_IB_START_COUNTERS_OP => set_counting::<T>(handle, list.int(), true),
             DAT_IB_STOP_COUNTERS_OP => set_counting::<T>(handle, list.int(), false),
-            DAT_IB_OPEN_QUERY_OP => open_query::<T>(handle, list),
-            DAT_IB_CLOSE_QUERY_OP => Ia::<T>::find(handle)?.close(false),
+            DAT_IB_OPEN_QUERY_OP => without_cancellation(|| open_query::<T>(handle, list)),
+            DAT_IB_CLOSE_QUERY_OP => without_cancellation(|| Ia::<T>::find(handle)?.close(false)),
             // Unreliable datagrams and collectives, which no attribute advertises.
             _ => Err(Error::plain(DAT_NOT_IMPLEMENTED)),
         }

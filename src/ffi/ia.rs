@@ -21,6 +21,7 @@ use crate::{
     error::{Error, Result, ensure},
     handle::Handle,
     logging,
+    sys::occupy_standard_descriptors,
     transport::Transport,
 };
 
@@ -32,6 +33,8 @@ pub unsafe fn open_entry<T: Transport>(
     async_evd: AsyncEvd<T>,
 ) -> Result<Arc<Ia<T>>> {
     ensure(!name.is_null(), Error::argument(1))?;
+    // Libraries open descriptors for us from here on.
+    occupy_standard_descriptors();
     logging::configure();
     // SAFETY: the caller's promise.
     let (entry, parameters) = registry::find(unsafe { CStr::from_ptr(name) }, thread_safe)?;

@@ -43,6 +43,7 @@ mod registry;
 mod srq;
 mod table;
 mod va_list;
+mod wait;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -51,6 +52,7 @@ use dat_sys::{DAT_RETURN, DAT_SUCCESS};
 use crate::{
     error::{Error, Result},
     logging::API,
+    sys::without_cancellation,
 };
 
 #[inline(always)]
@@ -78,10 +80,19 @@ fn contain(_panic: Box<dyn std::any::Any + Send>) -> DAT_RETURN {
     Error::INTERNAL.code()
 }
 
+/// The guard of every call that is not on the data path.
+fn controlled(call: impl FnOnce() -> Result<()>) -> DAT_RETURN {
+    without_cancellation(|| guarded(call))
+}
+
 fn traced(name: &str, call: impl FnOnce() -> Result<()>) -> DAT_RETURN {
-    let code = guarded(call);
-    log::debug!(target: API, "dat_{name}: {code:#010x}");
+    let code = controlled(call);
+    trace(name, code);
     code
+}
+
+fn trace(name: &str, code: DAT_RETURN) {
+    log::debug!(target: API, "dat_{name}: {code:#010x}");
 }
 
 #[cfg(test)]

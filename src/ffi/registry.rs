@@ -3,15 +3,15 @@
 use std::ffi::{CStr, c_char};
 
 use dat_sys::*;
-use parking_lot::Mutex;
 
-use super::{guarded, table};
+use super::{controlled, table};
 use crate::{
     config::{Parameters, TransportKind},
     dat::ia::Entry,
     error::{Error, Result},
     handle::Table,
     logging,
+    sys::{GlobalMutex, watch_forks},
     transport::{tcp::Tcp, verbs::Verbs},
 };
 
@@ -23,7 +23,7 @@ struct Known {
     registered: bool,
 }
 
-static ENTRIES: Mutex<Vec<Known>> = Mutex::new(Vec::new());
+static ENTRIES: GlobalMutex<Vec<Known>> = GlobalMutex::new(Vec::new());
 
 /// The entry that is being opened, and its parameters.
 pub fn find(name: &CStr, thread_safe: bool) -> Result<(&'static Entry, Parameters)> {
@@ -77,7 +77,8 @@ pub unsafe extern "C" fn dat_provider_init(
     info: *const DAT_PROVIDER_INFO,
     parameters: *const c_char,
 ) {
-    guarded(|| {
+    controlled(|| {
+        watch_forks();
         logging::configure();
         // SAFETY: the caller's promise.
         let (info, text) = unsafe {
@@ -104,7 +105,7 @@ pub unsafe extern "C" fn dat_provider_init(
 /// `info` is valid.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dat_provider_fini(info: *const DAT_PROVIDER_INFO) {
-    guarded(|| {
+    controlled(|| {
         // SAFETY: the caller's promise.
         let info = unsafe { &*info };
         for known in ENTRIES.lock().iter_mut().filter(|it| it.registered && it.has_key(info)) {

@@ -6,14 +6,14 @@ use std::ptr;
 
 use dat_sys::DAT_PROVIDER;
 
-use super::{connection, data_path, ep, evd, extension, ia, memory, srq};
+use super::{connection, data_path, ep, evd, extension, ia, memory, srq, wait};
 use crate::transport::Transport;
 
 /// The caller sets the name.
 pub fn for_transport<T: Transport>(thread_safe: bool) -> DAT_PROVIDER {
     DAT_PROVIDER {
         device_name: ptr::null(),
-        extension: ptr::null_mut(),
+        extension: wait::first_steps::<T>(),
         // An open is told only the entry's name, which two entries may share.
         ia_open_func: Some(if thread_safe {
             ia::ia_open_thread_safe::<T>
@@ -34,7 +34,7 @@ pub fn for_transport<T: Transport>(thread_safe: bool) -> DAT_PROVIDER {
         cno_modify_agent_func: Some(evd::cno_modify_agent::<T>),
         cno_query_func: Some(evd::cno_query::<T>),
         cno_free_func: Some(evd::cno_free::<T>),
-        cno_wait_func: Some(evd::cno_wait::<T>),
+        cno_wait_func: Some(wait::daplrs_cno_wait),
         cno_trigger_func: Some(evd::cno_trigger::<T>),
         evd_create_func: Some(evd::evd_create::<T>),
         evd_query_func: Some(evd::evd_query::<T>),
@@ -97,7 +97,7 @@ pub fn for_transport<T: Transport>(thread_safe: bool) -> DAT_PROVIDER {
         srq_resize_func: Some(srq::srq_resize::<T>),
         srq_set_lw_func: Some(srq::srq_set_lw::<T>),
 
-        evd_wait_func: Some(data_path::evd_wait::<T>),
+        evd_wait_func: Some(wait::daplrs_evd_wait),
         evd_dequeue_func: Some(data_path::evd_dequeue::<T>),
         ep_post_send_func: Some(data_path::ep_post_send::<T>),
         ep_post_send_with_invalidate_func: Some(data_path::ep_post_send_with_invalidate::<T>),

@@ -2,21 +2,25 @@
 //!
 //! libdat2 reads a handle's first word, the provider table, before we see the call, so even a stale
 //! handle must point at a table. A freed slot is reused late, and until then it keeps the closed
-//! object, so that a call that races with a free finds a closed object and not freed memory.
+//! object, because consumers go on reading private data and addresses that point into it.
 
+mod locks;
 #[cfg(loom)]
 mod models;
 
 use std::{
     any::Any,
     collections::VecDeque,
-    hint, ptr,
+    ptr,
     sync::{Arc, OnceLock},
 };
 
 use dat_sys::{DAT_HANDLE, DAT_HANDLE_TYPE, DAT_PROVIDER, DAT_SUCCESS, dats_get_ia_handle};
 use libc::pthread_atfork;
-use parking_lot::Mutex;
+pub use locks::{GateOf, SlotMutex, SlotMutexGuard, SlotSpinLock};
+use rustix_futex_sync::Mutex;
+
+use self::locks::Locks;
 
 use crate::{
     error::{Error, Result, ensure},
@@ -27,21 +31,33 @@ use crate::{
         },
         global,
     },
-    sys::ensure_spare,
+    sys::{GlobalMutex, ensure_spare},
 };
 
 /// A slot is reused only after this many others have been freed.
 const QUARANTINE: usize = 256;
 const FIRST_CHUNK: usize = if cfg!(loom) { 8 } else { 512 };
-/// The kind of a slot that names no object.
-const VACANT: DAT_HANDLE_TYPE = !0;
+/// The tag of a slot that names no object.
+const VACANT: u32 = !0;
 
-#[repr(C)]
+/// A kind of handle and a transport, which together decide the object's Rust type.
+#[derive(Clone, Copy)]
+pub struct Tag(u32);
+
+impl Tag {
+    pub const fn new(kind: DAT_HANDLE_TYPE, transport: u8) -> Self {
+        Self(kind | (transport as u32) << 16)
+    }
+}
+
+/// Aligned so that threads that use different objects write to different cache lines.
+#[repr(C, align(64))]
 struct Slot {
     table: AtomicPtr<DAT_PROVIDER>,
-    kind: AtomicU32,
+    tag: AtomicU32,
     /// What `owner` points at, for the data path, which counts no references.
     object: AtomicPtr<()>,
+    locks: Locks,
     context: AtomicU64,
     owner: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
 }
@@ -56,10 +72,11 @@ fn chunks() -> impl Iterator<Item = &'static [Slot]> {
 }
 
 /// Runs in a forked child. Its sockets and queues are still the parent's, and its copies of our
-/// locks may be held for ever, so no call may reach an object. The objects are never dropped.
+/// locks may be held for ever, so no call may reach an object, and no slot that has had one is reused.
 extern "C" fn disown_all() {
-    let live = chunks().flatten().filter(|slot| slot.kind.load(Relaxed) != VACANT);
-    live.for_each(|slot| slot.kind.store(VACANT, Relaxed));
+    let live = chunks().flatten().filter(|slot| slot.tag.load(Relaxed) != VACANT);
+    live.for_each(|slot| slot.tag.store(VACANT, Relaxed));
+    SLAB.lock().freed.clear();
 }
 
 /// Loom's objects cannot outlive the run of the model that made them.
@@ -74,7 +91,7 @@ struct Slab {
 }
 
 global! {
-    static SLAB: Mutex<Slab> = Mutex::new(Slab { unused: &[], freed: VecDeque::new() });
+    static SLAB: GlobalMutex<Slab> = GlobalMutex::new(Slab { unused: &[], freed: VecDeque::new() });
 }
 
 /// A provider table, which lives as long as the process.
@@ -98,7 +115,7 @@ impl Handle {
     /// Makes an object that knows its own handle.
     pub fn issue<O: Any + Send + Sync>(
         table: Table,
-        kind: DAT_HANDLE_TYPE,
+        tag: Tag,
         make: impl FnOnce(Self) -> Arc<O>,
     ) -> Result<Arc<O>> {
         ensure_spare()?;
@@ -108,13 +125,15 @@ impl Handle {
         slot.table.store(table.as_ptr(), Relaxed);
         slot.object.store(Arc::as_ptr(&object).cast_mut().cast(), Relaxed);
         slot.context.store(0, Relaxed);
-        slot.kind.store(kind, Release);
+        slot.tag.store(tag.0, Release);
         Ok(object)
     }
 
-    /// From now on the handle is invalid.
-    pub fn retire(self) {
-        if self.0.kind.swap(VACANT, Release) != VACANT {
+    /// Makes the handle invalid, runs `release`, and then offers the slot for reuse. `release` closes
+    /// each gate and takes each lock that the object has from this handle. Only the first call counts.
+    pub fn retire(self, release: impl FnOnce()) {
+        if self.0.tag.swap(VACANT, Release) != VACANT {
+            release();
             SLAB.lock().freed.push_back(self);
         }
     }
@@ -133,27 +152,9 @@ impl Handle {
         self.0.owner.lock().clone()?.downcast().ok()
     }
 
-    /// The data path's `find` and `object`: one comparison and one load.
-    ///
-    /// # Safety
-    /// `raw` is a handle, live or stale, whose table holds the caller; for that table, objects of
-    /// this `kind` are `O`s. The reference does not outlive the call that passed the handle.
-    #[inline(always)]
-    pub unsafe fn peek<'a, O>(raw: DAT_HANDLE, kind: DAT_HANDLE_TYPE) -> Option<&'a O> {
-        // SAFETY: slots are never freed, and a slot owns its object until it is reused.
-        unsafe {
-            let slot = &*raw.cast::<Slot>();
-            if slot.kind.load(Acquire) != kind {
-                return None;
-            }
-            let object = slot.object.load(Relaxed).cast::<O>();
-            hint::assert_unchecked(!object.is_null());
-            Some(&*object)
-        }
-    }
-
     pub fn kind(self) -> Option<DAT_HANDLE_TYPE> {
-        Some(self.0.kind.load(Acquire)).filter(|&kind| kind != VACANT)
+        let tag = self.0.tag.load(Acquire);
+        (tag != VACANT).then_some(tag & 0xffff)
     }
 
     /// The word that `dat_set_consumer_context` stores.
@@ -211,12 +212,13 @@ impl Slab {
         chunk.try_reserve_exact(count)?;
         chunk.resize_with(count, || Slot {
             table: AtomicPtr::default(),
-            kind: AtomicU32::new(VACANT),
+            tag: AtomicU32::new(VACANT),
+            locks: Locks::new(),
             object: AtomicPtr::default(),
             context: AtomicU64::default(),
             owner: Mutex::default(),
         });
-        // SAFETY: the handler only loads and stores atomics, and the library is never unloaded.
+        // SAFETY: the one lock that the handler takes is free in a child, and the library is never unloaded.
         let watches = total > 0 || unsafe { pthread_atfork(None, None, Some(disown_all)) } == 0;
         ensure(watches, Error::OUT_OF_MEMORY)?;
         self.unused = place.get_or_init(|| chunk.leak());

@@ -1,74 +1,86 @@
 //! A value that one thread uses with no locked instruction, and that any other may take away.
 //!
-//! A post may overlap a disconnect. The poster raises `inside` and then reads `open`; the closer
-//! lowers `open` and then reads `inside`. Each needs a full fence between its store and its load.
+//! A post may overlap a disconnect. The poster sets `inside` and then reads `value`; the closer
+//! clears `value` and then reads `inside`. Each needs a full fence between its store and its load.
 //! The closer pays for both: membarrier(2) runs a fence on every thread of the process. Where the
 //! kernel refuses that, gates never open and posts take their endpoint's mutex.
 
-use std::mem::MaybeUninit;
+use std::{
+    ptr::{self, NonNull},
+    sync::Arc,
+};
 
 use super::{
     Backoff, Mutex,
     atomic::{
-        AtomicBool,
+        AtomicBool, AtomicPtr,
         Ordering::{Acquire, Relaxed, Release, SeqCst},
     },
-    primitives::{UnsafeCell, has_heavy_fence, heavy_fence, light_fence},
+    primitives::{has_heavy_fence, heavy_fence, light_fence},
 };
 
-pub struct Gate<V> {
+/// The part of a gate that its user touches. It is never freed, so the user needs no reference to
+/// the gate's owner.
+pub struct RawGate {
     inside: AtomicBool,
-    open: AtomicBool,
-    /// Initialised while `open`, and until the closer has seen the user leave.
-    value: UnsafeCell<MaybeUninit<V>>,
-    /// Serialises opening and closing.
-    keeper: Mutex<()>,
+    /// Null while the gate is closed.
+    value: AtomicPtr<()>,
 }
 
-// SAFETY: the value is shared with the user while the gate is open, and moved only while it is not.
-unsafe impl<V: Send + Sync> Sync for Gate<V> {}
+/// The owner's side of a gate.
+pub struct Gate<V> {
+    raw: &'static RawGate,
+    /// What `raw` points at while the gate is open. The lock serialises opening and closing.
+    value: Mutex<Option<Arc<V>>>,
+}
 
-impl<V> Gate<V> {
-    pub fn closed() -> Self {
-        Self {
-            inside: AtomicBool::new(false),
-            open: AtomicBool::new(false),
-            value: UnsafeCell::new(MaybeUninit::uninit()),
-            keeper: Mutex::default(),
+impl<V: Send + Sync> Gate<V> {
+    /// Does nothing if the gate is open already. No other gate on the same `raw` is open.
+    pub fn open(&self, value: V) {
+        let mut kept = self.value.lock();
+        if kept.is_none() && has_heavy_fence() {
+            let value = kept.insert(Arc::new(value));
+            self.raw.value.store(Arc::as_ptr(value).cast_mut().cast(), Release);
         }
     }
+}
 
-    /// Does nothing if the gate is open already.
-    pub fn open(&self, value: V) {
-        let _keeper = self.keeper.lock();
-        if has_heavy_fence() && !self.open.load(Relaxed) {
-            // SAFETY: nobody reads the value of a closed gate.
-            self.value.with_mut(|room| unsafe { room.write(MaybeUninit::new(value)) });
-            self.open.store(true, Release);
-        }
+impl<V> Gate<V> {
+    pub fn closed(raw: &'static RawGate) -> Self {
+        Self { raw, value: Mutex::default() }
     }
 
     /// Returns when the user has left and cannot come back.
     pub fn close(&self) {
-        let _keeper = self.keeper.lock();
-        if !self.open.swap(false, SeqCst) {
+        let mut kept = self.value.lock();
+        if kept.is_none() {
             return;
         }
+        self.raw.value.store(ptr::null_mut(), SeqCst);
         heavy_fence();
         let mut backoff = Backoff::default();
-        while self.inside.load(Acquire) {
+        while self.raw.inside.load(Acquire) {
             backoff.pause();
         }
-        // SAFETY: the gate was open, and the user will now find it closed.
-        self.value.with_mut(|value| unsafe { (*value).assume_init_drop() });
+        *kept = None;
+    }
+}
+
+impl<V> Drop for Gate<V> {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl RawGate {
+    pub fn new() -> Self {
+        Self { inside: AtomicBool::new(false), value: AtomicPtr::default() }
     }
 
-    /// Runs `work` on the value if the gate is open.
-    ///
-    /// # Safety
-    /// Calls on one gate do not overlap.
+    /// If the gate is open, runs `work` with the address of its value. Unless calls on one gate
+    /// overlap, the value stays there until `work` returns.
     #[inline(always)]
-    pub unsafe fn pass<R>(&self, work: impl FnOnce(&V) -> R) -> Option<R> {
+    pub fn pass<R>(&self, work: impl FnOnce(NonNull<()>) -> Option<R>) -> Option<R> {
         struct Leave<'a>(&'a AtomicBool);
         impl Drop for Leave<'_> {
             #[inline(always)]
@@ -77,22 +89,8 @@ impl<V> Gate<V> {
             }
         }
         self.inside.store(true, Relaxed);
-        let leave = Leave(&self.inside);
+        let _leave = Leave(&self.inside);
         light_fence();
-        if !self.open.load(Acquire) {
-            drop(leave);
-            // Only keeps the compiler from merging this exit with the other, which costs every
-            // post twenty instructions.
-            light_fence();
-            return None;
-        }
-        // SAFETY: the gate was open after we raised `inside`, so a closer waits for us.
-        Some(work(self.value.with(|value| unsafe { (*value).assume_init_ref() })))
-    }
-}
-
-impl<V> Drop for Gate<V> {
-    fn drop(&mut self) {
-        self.close();
+        work(NonNull::new(self.value.load(Acquire))?)
     }
 }

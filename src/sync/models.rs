@@ -1,9 +1,9 @@
 //! Loom models of the two locks. Loom fails a model in which two accesses to a cell can race.
 
-use std::sync::Arc;
+use std::{ptr::NonNull, sync::Arc};
 
 use super::{
-    Gate, SpinLock,
+    Gate, RawGate, RawSpinLock, SpinLock,
     atomic::{AtomicU32, Ordering::Relaxed},
     primitives::{UnsafeCell, check, spawn},
 };
@@ -11,10 +11,12 @@ use super::{
 #[test]
 fn the_spin_lock_excludes_and_publishes() {
     check(None, || {
-        let lock = Arc::new(SpinLock::new(0));
+        let raw: &RawSpinLock = Box::leak(Box::new(RawSpinLock::new()));
+        let lock = Arc::new(SpinLock::from_raw(raw, 0));
         let theirs = lock.clone();
         let other = spawn(move || {
-            let tried = theirs.try_lock().map(|mut sum| *sum += 100);
+            // SAFETY: the guard is of that lock.
+            let tried = raw.try_lock().map(|held| *unsafe { theirs.locked_by(held) } += 100);
             *theirs.lock() += 10;
             tried.map_or(10, |()| 110)
         });
@@ -49,13 +51,16 @@ impl Drop for Port {
 /// Two posts race with `keeper`, and then the gate is closed. No post that got in may be missed.
 fn post_against(keeper: fn(&Gate<Port>, &Arc<AtomicU32>)) {
     check(None, move || {
-        let (gate, total) = (Arc::new(Gate::closed()), Arc::new(AtomicU32::new(0)));
+        let raw: &RawGate = Box::leak(Box::new(RawGate::new()));
+        let (gate, total) = (Gate::closed(raw), Arc::new(AtomicU32::new(0)));
         gate.open(Port::new(&total));
-        let theirs = gate.clone();
         let poster = spawn(move || {
-            // SAFETY: only this thread passes, and loom checks that nobody else is at the cell.
-            let post = || unsafe { theirs.pass(|port| port.posts.with_mut(|posts| *posts += 1)) };
-            [post(), post()].into_iter().flatten().count() as u32
+            let count = |port: NonNull<()>| {
+                // SAFETY: only this thread passes, and loom checks that nobody else is at the cell.
+                unsafe { port.cast::<Port>().as_ref().posts.with_mut(|posts| *posts += 1) };
+                Some(())
+            };
+            [raw.pass(count), raw.pass(count)].into_iter().flatten().count() as u32
         });
         keeper(&gate, &total);
         let posts = poster.join().unwrap();

@@ -2,10 +2,13 @@
 #![forbid(unsafe_code)]
 
 pub use std::sync::atomic;
-use std::{cell, hint, sync::LazyLock, thread, time::Duration};
+use std::{cell, hint, thread};
 
-pub use parking_lot::Mutex;
-use rustix::thread::{MembarrierCommand, membarrier};
+use rustix::{
+    io::Errno,
+    thread::{MembarrierCommand, Timespec, membarrier, nanosleep},
+};
+pub use rustix_futex_sync::Mutex;
 
 /// The system calls with which threads wake one another.
 pub mod kernel {
@@ -51,7 +54,8 @@ impl Backoff {
         match self.0 {
             ..64 => hint::spin_loop(),
             64..128 => thread::yield_now(),
-            _ => thread::sleep(Duration::from_micros(50)),
+            // Not `thread::sleep`, which is a cancellation point.
+            _ => _ = nanosleep(&Timespec { tv_sec: 0, tv_nsec: 50_000 }),
         }
         self.0 = self.0.saturating_add(1);
     }
@@ -59,9 +63,8 @@ impl Backoff {
 
 /// Whether the kernel offers [`heavy_fence`].
 pub fn has_heavy_fence() -> bool {
-    static REGISTERED: LazyLock<bool> =
-        LazyLock::new(|| membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok());
-    *REGISTERED
+    // Asked each time: a seccomp filter or a restore from a checkpoint can change the answer.
+    membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok()
 }
 
 /// Costs nothing, and is a full fence towards any thread that runs [`heavy_fence`].
@@ -73,8 +76,13 @@ pub fn light_fence() {
 /// Runs a full fence on every thread of the process.
 pub fn heavy_fence() {
     let mut backoff = Backoff::default();
-    // Once registered, the call fails only when the kernel is briefly out of memory.
-    while membarrier(MembarrierCommand::PrivateExpedited) == Err(rustix::io::Errno::NOMEM) {
-        backoff.pause();
+    loop {
+        match membarrier(MembarrierCommand::PrivateExpedited) {
+            Ok(()) => return,
+            Err(Errno::NOMEM) => backoff.pause(),
+            // The process has lost the call since the gate opened. A store leaves its processor's
+            // buffer within microseconds, so waiting a millisecond or more has the same effect.
+            Err(_) => return (0..150).for_each(|_| backoff.pause()),
+        }
     }
 }

@@ -1,6 +1,10 @@
-//! A lock that is taken with one atomic swap and released with a store. Nobody sleeps holding it.
+//! A lock that is taken with one atomic swap and released with a store.
+//!
+//! Its holder never waits for an event, but may make system calls. So a thread that finds it taken
+//! spins, then yields, then sleeps briefly.
 
 use std::{
+    borrow::Borrow,
     marker::PhantomData,
     ops::{Deref, DerefMut},
 };
@@ -14,38 +18,81 @@ use super::{
     primitives::UnsafeCell,
 };
 
-pub struct SpinLock<V> {
-    locked: AtomicBool,
-    value: UnsafeCell<V>,
-}
+/// The lock without its value.
+pub struct RawSpinLock(AtomicBool);
 
-// SAFETY: the lock hands the value to one thread at a time.
-unsafe impl<V: Send> Sync for SpinLock<V> {}
+pub struct RawSpinGuard<'a>(&'a RawSpinLock);
 
-impl<V> SpinLock<V> {
-    pub fn new(value: V) -> Self {
-        Self { locked: AtomicBool::new(false), value: UnsafeCell::new(value) }
+impl RawSpinLock {
+    pub fn new() -> Self {
+        Self(AtomicBool::new(false))
     }
 
     #[inline(always)]
-    pub fn try_lock(&self) -> Option<SpinGuard<'_, V>> {
-        if self.locked.swap(true, Acquire) { None } else { Some(SpinGuard(self, PhantomData)) }
+    pub fn try_lock(&self) -> Option<RawSpinGuard<'_>> {
+        if self.0.swap(true, Acquire) { None } else { Some(RawSpinGuard(self)) }
     }
 
-    pub fn lock(&self) -> SpinGuard<'_, V> {
+    pub fn lock(&self) -> RawSpinGuard<'_> {
         let mut backoff = Backoff::default();
         loop {
             if let Some(guard) = self.try_lock() {
                 return guard;
             }
-            while self.locked.load(Relaxed) {
+            while self.0.load(Relaxed) {
                 backoff.pause();
             }
         }
     }
 }
 
-pub struct SpinGuard<'a, V>(&'a SpinLock<V>, PhantomData<&'a mut V>);
+impl Drop for RawSpinGuard<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.0.store(false, Release);
+    }
+}
+
+/// With `R` a reference, the lock's word can outlive the value.
+pub struct SpinLock<V, R = RawSpinLock> {
+    raw: R,
+    value: UnsafeCell<V>,
+}
+
+// SAFETY: the lock hands the value to one thread at a time.
+unsafe impl<V: Send, R: Sync> Sync for SpinLock<V, R> {}
+
+impl<V> SpinLock<V> {
+    pub fn new(value: V) -> Self {
+        Self { raw: RawSpinLock::new(), value: UnsafeCell::new(value) }
+    }
+}
+
+impl<V> SpinLock<V, &'static RawSpinLock> {
+    pub fn from_raw(raw: &'static RawSpinLock, value: V) -> Self {
+        Self { raw, value: UnsafeCell::new(value) }
+    }
+}
+
+impl<V, R: Borrow<RawSpinLock>> SpinLock<V, R> {
+    pub fn lock(&self) -> SpinGuard<'_, V> {
+        // SAFETY: the guard is of this lock.
+        unsafe { self.locked_by(self.raw.borrow().lock()) }
+    }
+
+    /// # Safety
+    /// `raw` is a guard of this lock's `RawSpinLock`.
+    #[inline(always)]
+    pub unsafe fn locked_by<'a>(&'a self, raw: RawSpinGuard<'a>) -> SpinGuard<'a, V> {
+        SpinGuard { _raw: raw, value: &self.value, access: PhantomData }
+    }
+}
+
+pub struct SpinGuard<'a, V> {
+    _raw: RawSpinGuard<'a>,
+    value: &'a UnsafeCell<V>,
+    access: PhantomData<&'a mut V>,
+}
 
 impl<V> Deref for SpinGuard<'_, V> {
     type Target = V;
@@ -53,7 +100,7 @@ impl<V> Deref for SpinGuard<'_, V> {
     #[inline(always)]
     fn deref(&self) -> &V {
         // SAFETY: this guard is the only one.
-        self.0.value.with(|value| unsafe { &*value })
+        self.value.with(|value| unsafe { &*value })
     }
 }
 
@@ -61,13 +108,6 @@ impl<V> DerefMut for SpinGuard<'_, V> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut V {
         // SAFETY: this guard is the only one.
-        self.0.value.with_mut(|value| unsafe { &mut *value })
-    }
-}
-
-impl<V> Drop for SpinGuard<'_, V> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.0.locked.store(false, Release);
+        self.value.with_mut(|value| unsafe { &mut *value })
     }
 }

@@ -2,7 +2,7 @@
 #![forbid(unsafe_code)]
 
 use std::{
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd},
     time::Instant,
 };
 
@@ -12,17 +12,18 @@ use rustix::{
     io::Errno,
 };
 
+use super::Descriptor;
 use crate::{
     error::{Error, Result},
     sync::kernel,
 };
 
 /// An eventfd: readable from `ring` until `silence`.
-pub struct Bell(OwnedFd);
+pub struct Bell(Descriptor);
 
 impl Bell {
     pub fn new() -> Result<Self> {
-        eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+        Descriptor::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
             .map(Self)
             .map_err(Error::lacking(DAT_RESOURCE_DEVICE, "create an eventfd"))
     }
@@ -51,10 +52,15 @@ pub fn sleep_on<const N: usize>(
     deadline: Option<Instant>,
 ) -> Result<[bool; N]> {
     let mut set = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-    match kernel::poll(&mut set, time_left(deadline).as_ref()) {
-        Ok(_) => Ok(set.map(|fd| !fd.revents().is_empty())),
-        Err(Errno::INTR) => Err(Error::INTERRUPTED),
-        Err(cause) => Err(Error::lacking(DAT_RESOURCE_DEVICE, "sleep")(cause)),
+    kernel::poll(&mut set, time_left(deadline).as_ref()).map_err(sleep_error)?;
+    Ok(set.map(|fd| !fd.revents().is_empty()))
+}
+
+/// What a failure of poll(2) means to the consumer.
+pub fn sleep_error(cause: Errno) -> Error {
+    match cause {
+        Errno::INTR => Error::INTERRUPTED,
+        _ => Error::lacking(DAT_RESOURCE_DEVICE, "sleep")(cause),
     }
 }
 

@@ -1,21 +1,20 @@
-//! A thread that keeps deadlines and watches descriptors.
+//! A thread that keeps deadlines.
 //!
 //! It starts when it is first needed, and sleeps unless something is due.
 #![forbid(unsafe_code)]
 
 use std::{
     collections::BTreeMap,
-    os::fd::{AsFd, OwnedFd},
+    os::fd::AsFd,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Weak},
     time::Instant,
 };
 
 use dat_sys::DAT_NO_SUBTYPE;
-use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix_futex_sync::Mutex;
 
-use super::{Bell, Worker, time_left};
+use super::{Bell, Worker, sleep_on};
 use crate::error::{Error, Result};
 
 /// Something that the clock thread wakes, with no lock held.
@@ -30,7 +29,7 @@ pub struct Clock(Arc<Mutex<Agenda>>);
 #[derive(Default)]
 struct Agenda {
     alarms: BTreeMap<(Instant, usize), Weak<dyn Sleeper>>,
-    watches: BTreeMap<usize, (Arc<OwnedFd>, Weak<dyn Sleeper>)>,
+
     /// When the thread wakes by itself, if ever.
     wakes_at: Option<Instant>,
     thread: Option<(Arc<Bell>, Worker)>,
@@ -42,7 +41,7 @@ fn name(sleeper: &Weak<dyn Sleeper>) -> usize {
 }
 
 impl Clock {
-    /// Comes before any alarm or watch, because it can fail and they cannot.
+    /// Comes before any alarm, because it can fail and setting an alarm cannot.
     pub fn start(&self) -> Result<()> {
         let mut agenda = self.0.lock();
         if agenda.stopped {
@@ -75,18 +74,6 @@ impl Clock {
     pub fn cancel_alarm(&self, at: Instant, sleeper: Weak<dyn Sleeper>) {
         self.0.lock().alarms.remove(&(at, name(&sleeper)));
     }
-
-    /// Wakes `sleeper` whenever `descriptor` is readable. `None` ends that.
-    pub fn watch(&self, descriptor: Option<Arc<OwnedFd>>, sleeper: Weak<dyn Sleeper>) {
-        let mut agenda = self.0.lock();
-        let before = match descriptor {
-            Some(descriptor) => agenda.watches.insert(name(&sleeper), (descriptor, sleeper)),
-            None => agenda.watches.remove(&name(&sleeper)),
-        };
-        if before.is_some() || !agenda.watches.is_empty() {
-            agenda.ring();
-        }
-    }
 }
 
 impl Agenda {
@@ -114,20 +101,15 @@ fn run(agenda: &Mutex<Agenda>, bell: &Bell) {
         while let Some(sleeper) = { agenda.lock().take_due(now) } {
             wake(&sleeper);
         }
-        let (wakes_at, watches) = {
+        let wakes_at = {
             let mut agenda = agenda.lock();
             if agenda.stopped {
                 return;
             }
             agenda.wakes_at = agenda.alarms.first_key_value().map(|(&(at, _), _)| at);
-            (agenda.wakes_at, agenda.watches.values().cloned().collect::<Vec<_>>())
+            agenda.wakes_at
         };
-        let descriptors = watches.iter().map(|(fd, _)| fd.as_fd()).chain([bell.as_fd()]);
-        let mut set: Vec<_> =
-            descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        if poll(&mut set, time_left(wakes_at).as_ref()).is_ok() {
-            let ready = watches.iter().zip(&set).filter(|(_, fd)| !fd.revents().is_empty());
-            ready.for_each(|((_, sleeper), _)| wake(sleeper));
-        }
+        // A failure has been logged, and the next turn sleeps again.
+        let _ = sleep_on([bell.as_fd()], wakes_at);
     }
 }

@@ -7,16 +7,14 @@
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
-    cell::Cell,
     hint::black_box,
     mem::MaybeUninit,
     ptr::{self, NonNull},
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
 };
 
 use linked_list_allocator::Heap;
 
+use super::GlobalMutex;
 use crate::error::{Error, Result, ensure};
 
 /// It takes address space, but no page until it is used.
@@ -28,8 +26,7 @@ const KEPT_FOR_SMALL: usize = 1 << 20;
 const SPARE: usize = 32 << 10;
 
 static mut RESERVE: [MaybeUninit<u8>; RESERVE_SIZE] = [MaybeUninit::uninit(); RESERVE_SIZE];
-/// The standard mutex, because parking_lot's allocates.
-static HEAP: Mutex<Heap> = Mutex::new(Heap::empty());
+static HEAP: GlobalMutex<Heap> = GlobalMutex::new(Heap::empty());
 
 #[global_allocator]
 static ALLOCATOR: WithReserve = WithReserve;
@@ -48,7 +45,7 @@ unsafe impl GlobalAlloc for WithReserve {
         // SAFETY: the caller's promise.
         unsafe {
             match is_reserved(piece) {
-                true => heap().deallocate(NonNull::new_unchecked(piece), layout),
+                true => with_heap(|heap| heap.deallocate(NonNull::new_unchecked(piece), layout)),
                 false => System.dealloc(piece, layout),
             }
         }
@@ -78,21 +75,22 @@ fn is_reserved(piece: *mut u8) -> bool {
 
 #[cold]
 fn from_reserve(layout: Layout) -> *mut u8 {
-    let mut heap = heap();
-    if layout.size() > SMALL && layout.size() + KEPT_FOR_SMALL > heap.free() {
-        return ptr::null_mut();
-    }
-    heap.allocate_first_fit(layout).map_or(ptr::null_mut(), NonNull::as_ptr)
+    with_heap(|heap| {
+        if layout.size() > SMALL && layout.size() + KEPT_FOR_SMALL > heap.free() {
+            return ptr::null_mut();
+        }
+        heap.allocate_first_fit(layout).map_or(ptr::null_mut(), NonNull::as_ptr)
+    })
 }
 
 #[cold]
-fn heap() -> MutexGuard<'static, Heap> {
-    let mut heap = HEAP.lock().unwrap_or_else(PoisonError::into_inner);
+fn with_heap<R>(work: impl FnOnce(&mut Heap) -> R) -> R {
+    let mut heap = HEAP.lock();
     if heap.size() == 0 {
         // SAFETY: this happens once, and nothing else uses the reserve.
         unsafe { heap.init((&raw mut RESERVE).cast(), RESERVE_SIZE) };
     }
-    heap
+    work(&mut heap)
 }
 
 /// Fails if the C heap is all but full.
@@ -104,9 +102,7 @@ pub fn ensure_spare() -> Result<()> {
         libc::free(piece);
         has_spare
     };
-    ensure(has_spare, Error::OUT_OF_MEMORY)?;
-    prepare_thread();
-    Ok(())
+    ensure(has_spare, Error::OUT_OF_MEMORY)
 }
 
 /// Fails unless `size` more bytes can be mapped.
@@ -119,14 +115,4 @@ pub(super) fn ensure_mappable(size: usize) -> Result<()> {
         start != libc::MAP_FAILED && libc::munmap(start, size) == 0
     };
     ensure(mapped, Error::OUT_OF_MEMORY)
-}
-
-/// The C library allocates a thread's local variables at their first use, and aborts if it cannot.
-/// parking_lot has one for the first time that a thread sleeps, so this sleeps for no time.
-pub(super) fn prepare_thread() {
-    thread_local!(static PREPARED: Cell<bool> = const { Cell::new(false) });
-    if !PREPARED.replace(true) {
-        let nothing = parking_lot::Mutex::new(());
-        parking_lot::Condvar::new().wait_for(&mut nothing.lock(), Duration::ZERO);
-    }
 }

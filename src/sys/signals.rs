@@ -2,8 +2,6 @@
 
 use std::{mem, ptr};
 
-use rustix::io::write;
-
 /// The bytes of a signal set, as system calls take it.
 const KERNEL_SET_SIZE: usize = 8;
 
@@ -31,7 +29,7 @@ fn with_former_mask<R>(work: impl FnOnce(&libc::sigset_t) -> R) -> R {
 }
 
 /// Runs a call in which the kernel may write to a closed pipe or socket, and drops the SIGPIPE.
-/// It leaves `errno` as the call did.
+/// The call is not cancelled, and `errno` stays as it left it.
 pub fn without_sigpipe<R>(call: impl FnOnce() -> R) -> R {
     // SAFETY: zeroes are a valid signal set and a timeout of nothing, and `errno` is this thread's.
     with_former_mask(|before| unsafe {
@@ -41,7 +39,7 @@ pub fn without_sigpipe<R>(call: impl FnOnce() -> R) -> R {
         let is_consumers = libc::sigismember(before, libc::SIGPIPE) == 1
             && libc::sigpending(&mut pending) == 0
             && libc::sigismember(&pending, libc::SIGPIPE) == 1;
-        let (result, errno) = (call(), *libc::__errno_location());
+        let (result, errno) = (super::without_cancellation(call), *libc::__errno_location());
         if !is_consumers {
             // Directly, since libc's wrapper is a point of thread cancellation.
             let no_time: libc::timespec = mem::zeroed();
@@ -50,12 +48,6 @@ pub fn without_sigpipe<R>(call: impl FnOnce() -> R) -> R {
         *libc::__errno_location() = errno;
         result
     })
-}
-
-/// Writes in one call, so that lines of many processes do not mix.
-pub fn write_to_stderr(text: &[u8]) {
-    // There is nowhere left to tell of a failure.
-    let _ = without_sigpipe(|| write(rustix::stdio::stderr(), text));
 }
 
 #[cfg(test)]

@@ -1,8 +1,8 @@
 //! Provider threads.
-#![forbid(unsafe_code)]
 
 use std::{
-    process,
+    ffi::c_void,
+    mem, process,
     sync::{Arc, OnceLock},
     thread::{self, JoinHandle},
 };
@@ -29,18 +29,23 @@ impl Worker {
             // A model's own threads do the work.
             return Ok(Self { thread: None, process: process::id() });
         }
-        memory::ensure_mappable(STACK + ROOM_TO_START)?;
+        let stack = STACK + stack_overhead();
+        memory::ensure_mappable(stack + ROOM_TO_START)?;
         let started = Arc::new(OnceLock::new());
         let its_start = started.clone();
         let run = move || {
-            memory::prepare_thread();
             its_start.get_or_init(gettid);
             work();
         };
-        let builder = thread::Builder::new().name(name.into()).stack_size(STACK);
+        let builder = thread::Builder::new().name(name.into()).stack_size(stack);
         let thread = blocking_signals(|| builder.spawn(run))
             .map_err(Error::lacking(DAT_RESOURCE_MEMORY, "start a thread"))?;
         Ok(Self { thread: Some((thread, *started.wait())), process: process::id() })
+    }
+
+    /// Leaves the thread to end by itself.
+    pub fn detach(mut self) {
+        self.thread = None;
     }
 }
 
@@ -49,10 +54,23 @@ impl Drop for Worker {
         let Some((thread, id)) = self.thread.take() else { return };
         if self.process != process::id() {
             // A forked child has no such thread.
-            std::mem::forget(thread);
+            mem::forget(thread);
         } else if id != gettid() {
             // A panic of the thread has been logged already.
             let _ = thread.join();
         }
+    }
+}
+
+/// What glibc takes out of a new thread's stack. That includes the program's thread-local data, of
+/// which a Fortran solver with `threadprivate` arrays can have many megabytes.
+fn stack_overhead() -> usize {
+    type MinStack = unsafe extern "C" fn(*const libc::pthread_attr_t) -> usize;
+    // SAFETY: the function has had this type since glibc 2.15, and zeroes are attributes with no guard
+    // page. It is looked up because linking to it would tie us to one build of glibc.
+    unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"__pthread_get_minstack".as_ptr());
+        let min_stack = mem::transmute::<*mut c_void, Option<MinStack>>(symbol);
+        min_stack.map_or(0, |min_stack| min_stack(&mem::zeroed()))
     }
 }

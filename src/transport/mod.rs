@@ -10,6 +10,7 @@
 //!   never from inside a call on these traits. It may call back: stop, poll, drop.
 //! - No call and no drop, but that of the [`Transport`] itself, waits for the transport's thread,
 //!   because that thread may be waiting for the caller inside an observer.
+//! - Posts, polls and notifications reach no cancellation point: see `sys::without_cancellation`.
 //! - An observer may still be called after its object was dropped.
 //! - Objects may be dropped in any order, so each keeps alive what it needs.
 
@@ -26,7 +27,6 @@ use std::{
     os::fd::BorrowedFd,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
-    time::Instant,
 };
 
 pub use attributes::{Attributes, Fabric, Features, Limits, PrivateDataLimits};
@@ -114,6 +114,7 @@ pub trait Transport: Sized + Send + Sync + 'static {
 /// A completion queue. Calls of `poll`, `arm` and `acknowledge` never overlap one another.
 pub trait Completions: Send + Sync + 'static {
     type Entry: Completion;
+    type Sleep: Sleep;
 
     /// Fills the front of `batch` and says how far. A batch left short means there was no more.
     fn poll(&self, batch: &mut [Self::Entry]) -> usize;
@@ -122,23 +123,41 @@ pub trait Completions: Send + Sync + 'static {
     /// or solicited one. Returns whether the caller must poll again before it sleeps.
     fn arm(&self, solicited_only: bool, sleeper: Sleeper) -> bool;
 
-    /// After `arm` for [`Sleeper::Caller`]: blocks until the notification, which it consumes, until
-    /// `bell` is readable or until `deadline`. A signal gives `Error::INTERRUPTED`. Other threads may
-    /// poll meanwhile. With `solicited_only` it must not return for other completions.
-    fn sleep(&self, bell: BorrowedFd<'_>, deadline: Option<Instant>) -> Result<()>;
+    /// After `arm` for [`Sleeper::Caller`]. Other threads may poll until the sleep is dropped.
+    fn begin_sleep(self: Arc<Self>) -> Self::Sleep;
 
     /// After `arm` for [`Sleeper::Descriptor`]: readable from the notification until `acknowledge`,
     /// with no call from the consumer, and even if a poll has taken the completion since.
     fn descriptor(&self) -> BorrowedFd<'_>;
 
     /// Consumes every notification, without blocking.
-    fn acknowledge(&self);
+    fn acknowledge(&self) -> Notifier;
+}
+
+/// The state of [`Completions::descriptor`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notifier {
+    Working,
+    /// The device is gone. The descriptor is readable for ever, and means nothing.
+    Failed,
+}
+
+/// A thread's wait for a notification. The thread itself sleeps: until [`Self::is_notified`], it polls
+/// [`Self::descriptors`] and calls [`Self::wake`]. It may drop the sleep at any point.
+pub trait Sleep {
+    /// Consumes the notification, if that has come. With `solicited_only`, other completions give none.
+    fn is_notified(&mut self) -> bool;
+
+    fn descriptors(&self) -> [Option<BorrowedFd<'_>>; 2];
+
+    /// Does the work for the descriptors that were `readable`.
+    fn wake(&mut self, readable: [bool; 2]);
 }
 
 /// Who waits for a notification.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sleeper {
-    /// The calling thread, in [`Completions::sleep`], where it can do the transport's work.
+    /// The calling thread, in a [`Sleep`], where it can do the transport's work.
     Caller,
     /// Someone who only watches [`Completions::descriptor`].
     Descriptor,

@@ -7,6 +7,7 @@ const LAST_WORD: &str = "rxe can place a write's last word first, with plain ver
 /// A row names a test or a whole module, and the first that fits decides.
 const ON_FABRICS: &[(&str, &[Fabric], &str)] = &[
     ("adapter::limits_are_the_devices_own", &[Tcp], "there is no device"),
+    ("agents::a_cno_sleeps_after_the_device_is_gone", &[Tcp], "there is no device"),
     ("places::a_verbs_device_and_its_port", &[Tcp], "there is no device"),
     (
         "faults::exceeding_the_locked_memory_limit_is_named_in_the_log",

@@ -18,6 +18,7 @@ macro_rules! suites {
 }
 
 mod adapter;
+mod agents;
 mod arguments;
 mod connections;
 mod credits;
@@ -44,6 +45,10 @@ mod waiting;
 mod windows;
 
 fn main() -> ExitCode {
+    // Another library is named to compare it with ours, and may abort on a pending cancel.
+    if std::env::var_os("DAPL_TEST_LIBRARY").is_none() {
+        support::keep_cancels_pending();
+    }
     // The longest come first, so that the others run beside them.
     let tests = suites![
         credits,
@@ -57,6 +62,7 @@ fn main() -> ExitCode {
         variables,
         dispatchers,
         notifiers,
+        agents,
         endpoints,
         connections,
         service_points,

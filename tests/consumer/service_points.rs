@@ -11,6 +11,8 @@ tests![
     a_freed_or_rejecting_rsp_gives_its_endpoint_back,
     handoff_moves_a_request_to_another_service_point,
     a_csp_listens_at_a_socket_address,
+    a_pending_passive_endpoint_knows_both_ends,
+    a_request_that_was_never_dequeued_does_not_bar_a_graceful_close,
 ];
 
 fn a_psp_holds_its_port_until_it_is_freed() {
@@ -111,6 +113,42 @@ fn a_freed_or_rejecting_rsp_gives_its_endpoint_back() {
     client.ask(&reserve(&server), &[]).reject(&[]).ok();
     client.sees(DAT_CONNECTION_EVENT_PEER_REJECTED);
     assert_eq!(server.ep.state(), DAT_EP_STATE_UNCONNECTED);
+}
+
+fn a_pending_passive_endpoint_knows_both_ends() {
+    let (client, server) = sides();
+    let evd = server.ia.evd(4, DAT_EVD_CR_FLAG);
+    for listener in [reserve(&server), server.ia.listen_with(evd, DAT_PSP_PROVIDER_FLAG)] {
+        let request = client.ia.side().ask(&listener, &[]);
+        let (asked, pending) = (request.query(), Ep(request.query().local_ep_handle).query());
+        assert_eq!(socket_address(pending.remote_ia_address_ptr), client.ia.address());
+        assert_ne!(pending.remote_port_qual, 0);
+        assert_eq!(pending.remote_port_qual, asked.remote_port_qual);
+        assert_eq!(pending.local_port_qual, listener.port);
+        request.reject(&[]).ok();
+    }
+    let given_back = server.ep.query();
+    assert_eq!((given_back.local_port_qual, given_back.remote_port_qual), (0, 0));
+}
+
+fn a_request_that_was_never_dequeued_does_not_bar_a_graceful_close() {
+    let (near, ia) = (Ia::open(), Ia::open());
+    let listener = ia.listen_with(ia.evd(4, DAT_EVD_CR_FLAG), DAT_PSP_PROVIDER_FLAG);
+    let (accepted, ignored) = (near.side(), near.side());
+    let request = accepted.ask(&listener, &[]);
+    let ep = Ep(request.query().local_ep_handle);
+    ep.modify(DAT_EP_FIELD_PZ_HANDLE, |it| it.pz_handle = *ia.pz).ok();
+    request.accept(Ep(DAT_HANDLE_NULL), &[]).ok();
+    accepted.sees(DAT_CONNECTION_EVENT_ESTABLISHED);
+    ignored.ep.connect(listener.address, listener.port, &[]).ok();
+    listener.evd.fills_to(1);
+    ok!(dat_psp_free(*listener.psp));
+    ok!(dat_evd_free(*listener.evd));
+    ia.close(DAT_CLOSE_GRACEFUL_FLAG).is(DAT_INVALID_STATE);
+    ok!(dat_ep_free(*ep));
+    ok!(dat_pz_free(*ia.pz));
+    ia.close(DAT_CLOSE_GRACEFUL_FLAG).ok();
+    ignored.sees(DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
 }
 
 fn handoff_moves_a_request_to_another_service_point() {

@@ -17,9 +17,11 @@ mod scarce;
 
 mod baseline;
 mod buffers;
+mod cancellation;
 mod device;
 mod exhaustion;
 mod faults;
+mod forks;
 mod host;
 mod link;
 mod mappings;
@@ -28,6 +30,8 @@ mod pauses;
 mod races;
 mod signal_handlers;
 mod soak;
+mod stalls;
+mod surroundings;
 
 use std::process::ExitCode;
 
@@ -51,6 +55,10 @@ fn main() -> ExitCode {
         host::TESTS,
         mappings::TESTS,
         signal_handlers::TESTS,
+        cancellation::TESTS,
+        forks::TESTS,
+        stalls::TESTS,
+        surroundings::TESTS,
         exhaustion::TESTS,
         device::TESTS,
         link::TESTS,
@@ -59,7 +67,7 @@ fn main() -> ExitCode {
 }
 
 fn changes_the_system(test: &str) -> bool {
-    test.starts_with("device::") || test.starts_with("link::")
+    test.starts_with("device::") || test.starts_with("link::") || test.contains("_syslog_")
 }
 
 fn reason_to_exclude(test: &str) -> Option<&'static str> {
@@ -67,7 +75,7 @@ fn reason_to_exclude(test: &str) -> Option<&'static str> {
         Some("it needs two guests")
     } else if test.starts_with("device::") && fabric() == Tcp {
         Some("there is no device, and no memory is locked")
-    } else if test.starts_with("device::") && !in_guest() {
+    } else if changes_the_system(test) && !in_guest() {
         Some("it changes the system, so it runs only in the guest")
     } else if test.contains("vanishes_under_a_post") && fabric() == Roce {
         Some("its peer is a TCP socket")

@@ -8,7 +8,6 @@ use std::{
 };
 
 use dat_sys::*;
-use parking_lot::MappedMutexGuard;
 
 use super::{
     Ep, Link, Peer, State,
@@ -24,9 +23,10 @@ use crate::{
         sp::port_of,
     },
     error::{Error, Result, ensure},
+    handle::SlotMutexGuard,
     logging::CONNECTION,
     sync::Backoff,
-    sys::{Sleeper, SockAddr, ensure_spare},
+    sys::{Sleeper, ensure_spare, without_cancellation},
     transport::{Channel, ChannelEvent, Flush, Observer, Request, Status, Transport},
 };
 
@@ -102,7 +102,7 @@ impl<T: Transport> Ep<T> {
     ) -> Result<()> {
         let state = &mut *self.state()?;
         ensure(is_own || state.phase == Phase::Unconnected, state.phase.refusal())?;
-        let peer = Peer { address: request.peer(), qualifier: request.peer().port().into() };
+        let peer = Peer::calling_from(request.peer());
         let started = match self.begin(state, Some(request), peer, Phase::Accepting) {
             Ok(channel) => channel.accept(private_data),
             Err(Error::PEER_GONE) => {
@@ -124,7 +124,7 @@ impl<T: Transport> Ep<T> {
 
     /// The state, for a call that needs a connection. On verbs, a consumer can poll the peer's first
     /// message before our thread has handled the connection's event, and may answer it at once.
-    pub(super) fn current_state(&self) -> Result<MappedMutexGuard<'_, State<T>>> {
+    pub(super) fn current_state(&self) -> Result<SlotMutexGuard<'_, State<T>>> {
         let (mut give_up, mut backoff) = (None, Backoff::default());
         loop {
             let state = self.state()?;
@@ -181,7 +181,7 @@ impl<T: Transport> Ep<T> {
             state.setup.receives.open_shared(channel.number(), Arc::clone(srq), self.this.clone());
         }
         (state.link, state.early) = (Some(link), Vec::new());
-        (state.peer, state.c_peer) = (Some(peer), SockAddr::host_of(peer.address));
+        state.set_ends(Some(peer), 0);
         let before = std::mem::replace(&mut state.phase, phase);
         self.carry_out(state, before, Step::Stay, None);
         self.set_gates(state);
@@ -205,10 +205,12 @@ impl<T: Transport> Ep<T> {
 
         let (setup, shape) = (&state.setup, state.setup.shape);
         let ring = setup.requests.open_ring(shape.requests.depth, true, self)?;
-        let requests = Port { channel: channel.clone(), ring, rules: state.request_rules() };
+        let features = self.core.ia.features;
+        let requests =
+            Port { channel: channel.clone(), ring, rules: state.request_rules(), features };
         let open_receives = || {
             let ring = setup.receives.open_ring(shape.receives.depth, false, self)?;
-            let port = Port { channel, ring, rules: state.receive_rules() };
+            let port = Port { channel, ring, rules: state.receive_rules(), features };
             (state.early.iter().try_for_each(|early| port.receive(early.post())))
                 .inspect_err(|_| setup.receives.abandon_ring(&port.ring))?;
             Ok(port)
@@ -280,7 +282,8 @@ impl<T: Transport> Ep<T> {
                 if let Some(deadline) = self.flush_deadline.lock().replace(Instant::now()) {
                     ia.clock.cancel_alarm(deadline, self.this.clone());
                 }
-                self.tear_down(state);
+                // A posted receive that passes the hard watermark comes here too.
+                without_cancellation(|| self.tear_down(state));
                 // What fails because the consumer itself disconnects is no news.
                 let is_ours = answer.is_none();
                 let failed = !is_ours && self.log_failure(state);
@@ -406,7 +409,7 @@ impl<T: Transport> Ep<T> {
 impl<T: Transport> State<T> {
     /// Whether a receive has ended while the connection still counts as pending. With an SRQ there
     /// is no ring to tell.
-    fn may_lag(&self) -> bool {
+    pub(super) fn may_lag(&self) -> bool {
         let has_received =
             |link: &Link<T>| link.receives.as_ref().is_none_or(|port| port.ring.oldest() > 0);
         matches!(self.phase, Phase::Connecting { .. } | Phase::Accepting)

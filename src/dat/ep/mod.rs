@@ -11,18 +11,19 @@ mod receive;
 mod setup;
 
 use std::{
+    ffi::{CStr, c_char},
     net::SocketAddr,
     sync::{
         Arc, OnceLock, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed},
     },
     time::Instant,
 };
 
 pub use connection::Connect;
 use dat_sys::*;
-use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 pub use port::{Post, Request};
+use rustix_futex_sync::{Mutex, lock_api::MutexGuard};
 pub use setup::Parts;
 
 use self::{
@@ -34,13 +35,14 @@ use self::{
 use super::{
     counters::Counters,
     event::Opaque,
-    ia::Ia,
-    object::{Core, FREED, Object, Used},
+    ia::{Ia, Owner},
+    object::{Core, FREED, Object, Used, tag},
     private_data::Lent,
     sp::communicator,
 };
 use crate::{
     error::{Error, Result, ensure},
+    handle::{GateOf, Handle, SlotMutex, SlotMutexGuard, Tag},
     logging::ENDPOINT,
     sync::Gate,
     sys::SockAddr,
@@ -54,7 +56,7 @@ pub struct Ep<T: Transport> {
     core: Core<T>,
     this: Weak<Self>,
     /// `None` once freed.
-    state: Mutex<Option<State<T>>>,
+    state: SlotMutex<Option<State<T>>>,
     /// Notes from under an EVD's lock: the first transfer that failed, and whether a watermark
     /// waits for, and has got, a receive from the SRQ.
     failure: Mutex<Option<(DAT_DTOS, Status)>>,
@@ -93,12 +95,24 @@ struct Peer {
     qualifier: DAT_PORT_QUAL,
 }
 
+impl Peer {
+    fn calling_from(address: SocketAddr) -> Self {
+        Self { address, qualifier: address.port().into() }
+    }
+}
+
 /// The transport-specific attribute of a connected endpoint, laid out as `DAT_NAMED_ATTR`.
-static QP_TYPES: std::sync::LazyLock<[[Opaque; 2]; 2]> = std::sync::LazyLock::new(|| {
-    [c"UC", c"RC"].map(|value| [c"DAPLRS_QP_TYPE", value].map(|text| Opaque::new(text.as_ptr())))
-});
+static QP_TYPES: [[AtomicPtr<c_char>; 2]; 2] = [qp_type(c"UC"), qp_type(c"RC")];
+
+/// The pointers are atomic only so that a static may hold them.
+const fn qp_type(value: &'static CStr) -> [AtomicPtr<c_char>; 2] {
+    let name = c"DAPLRS_QP_TYPE";
+    [AtomicPtr::new(name.as_ptr().cast_mut()), AtomicPtr::new(value.as_ptr().cast_mut())]
+}
 
 impl<T: Transport> Ep<T> {
+    const TAG: Tag = tag::<T>(DAT_HANDLE_TYPE_EP);
+
     pub fn create(
         ia: &Arc<Ia<T>>,
         parts: Parts<T>,
@@ -112,7 +126,10 @@ impl<T: Transport> Ep<T> {
     /// For a request on a PSP that makes endpoints. The consumer completes it with `modify`.
     pub(super) fn create_tentative(ia: &Arc<Ia<T>>) -> Result<Arc<Self>> {
         let setup = Setup::new(ia, Parts::NONE, Attributes::default_for(&ia.limits), 0)?;
-        Self::new(ia, setup, Phase::Tentative)
+        let ep = Self::new(ia, setup, Phase::Tentative)?;
+        // The consumer may never dequeue the request, so the endpoint is ours until it is accepted.
+        ia.set_owner(ep.core.handle, Owner::Provider);
+        Ok(ep)
     }
 
     fn new(ia: &Arc<Ia<T>>, setup: Setup<T>, phase: Phase) -> Result<Arc<Self>> {
@@ -129,11 +146,11 @@ impl<T: Transport> Ep<T> {
             watermarks: Watermarks::default(),
         };
         let ep = ia.adopt(DAT_HANDLE_TYPE_EP, |core, this| Self {
-            requests: Gate::closed(),
-            receives: Gate::closed(),
+            requests: core.handle.gate(GateOf::Requests),
+            receives: core.handle.gate(GateOf::Receives),
+            state: core.handle.mutex(Some(state)),
             core,
             this,
-            state: Mutex::new(Some(state)),
             failure: Mutex::default(),
             flush_deadline: Mutex::default(),
             watches_srq: AtomicBool::default(),
@@ -233,7 +250,7 @@ impl<T: Transport> Ep<T> {
         let allowed = matches!(state.phase, Phase::Unconnected | Phase::Disconnected);
         ensure(allowed, state.phase.refusal())?;
         state.phase = Phase::Unconnected;
-        (state.peer, state.c_peer, state.local_qualifier) = (None, SockAddr::NONE, 0);
+        state.set_ends(None, 0);
         Ok(())
     }
 
@@ -248,17 +265,24 @@ impl<T: Transport> Ep<T> {
         Ok(())
     }
 
-    pub(super) fn request_arrived(&self) {
-        if let Ok(mut state) = self.state() {
+    /// `peer` has asked the service point at `qualifier` for the connection that this endpoint, an
+    /// RSP's or one that we made, is to have.
+    pub(super) fn request_arrived(&self, peer: SocketAddr, qualifier: DAT_CONN_QUAL) {
+        let Ok(mut state) = self.state() else { return };
+        if state.phase == Phase::Reserved {
             state.phase = Phase::Requested;
         }
+        state.set_ends(Some(Peer::calling_from(peer)), qualifier);
     }
 
     /// The RSP or the request that had a claim on the endpoint is gone.
     pub(super) fn withdraw(&self) {
         let Ok(mut state) = self.state() else { return };
         match state.phase {
-            Phase::Reserved | Phase::Requested => state.phase = Phase::Unconnected,
+            Phase::Reserved | Phase::Requested => {
+                state.phase = Phase::Unconnected;
+                state.set_ends(None, 0);
+            }
             Phase::Tentative => {
                 drop(state);
                 self.destroy();
@@ -267,8 +291,19 @@ impl<T: Transport> Ep<T> {
         }
     }
 
-    fn state(&self) -> Result<MappedMutexGuard<'_, State<T>>> {
+    fn state(&self) -> Result<SlotMutexGuard<'_, State<T>>> {
         MutexGuard::try_map(self.state.lock(), Option::as_mut).map_err(|_| FREED)
+    }
+
+    /// For the data path: runs `work` under the lock of the endpoint that `handle` names.
+    fn with_state<R>(
+        handle: Handle,
+        work: impl FnOnce(&Self, &mut State<T>) -> Result<R>,
+    ) -> Result<R> {
+        let work = |ep: &Self, state: &mut Option<_>| state.as_mut().map(|state| work(ep, state));
+        // SAFETY: only `new` issues handles with this tag.
+        let outcome = unsafe { handle.with_mutex(Self::TAG, |ep: &Self| &ep.state, work) };
+        outcome.flatten().unwrap_or(Err(Error::handle(DAT_INVALID_HANDLE_EP)))
     }
 
     /// Opens each gate whose posts need no lock and no check but their port's, and closes the others.
@@ -291,6 +326,12 @@ impl<T: Transport> Ep<T> {
 }
 
 impl<T: Transport> State<T> {
+    /// Sets what `dat_ep_query` says of the connection's two ends.
+    fn set_ends(&mut self, peer: Option<Peer>, local_qualifier: DAT_PORT_QUAL) {
+        self.c_peer = peer.map_or(SockAddr::NONE, |peer| SockAddr::host_of(peer.address));
+        (self.peer, self.local_qualifier) = (peer, local_qualifier);
+    }
+
     fn requests_are_done(&self) -> bool {
         self.link.as_ref().is_none_or(|link| link.requests.unfinished(&self.setup.requests) == 0)
     }

@@ -13,7 +13,8 @@ use crate::{
     },
     error::{Error, Result, ensure, rarely},
     transport::{
-        Channel, Flags, Operation, QueueShape, Remote, Segment, Transport, Work, total_length,
+        Channel, Features, Flags, Operation, QueueShape, Remote, Segment, Transport, Work,
+        total_length,
     },
 };
 
@@ -79,11 +80,17 @@ impl Rules {
         Self { segments: shape.segments, refused_flags: !KNOWN_FLAGS | unconfigured }
     }
 
+    /// Comes before any segment is read, because the consumer's count may be absurd.
     #[inline(always)]
-    pub fn check(self, post: Post<'_>, flags_position: u32) -> Result<()> {
+    pub fn check_list(self, post: Post<'_>) -> Result<()> {
         // Every queue takes one segment. Saying so spares the common post a load.
         let fits = post.segments.len() <= 1 || post.segments.len() <= self.segments as usize;
-        ensure(fits, Error::argument(2))?;
+        ensure(fits, Error::argument(2))
+    }
+
+    #[inline(always)]
+    pub fn check(self, post: Post<'_>, flags_position: u32) -> Result<()> {
+        self.check_list(post)?;
         ensure(post.flags.0 & self.refused_flags == 0, Error::argument(flags_position))
     }
 
@@ -110,11 +117,12 @@ pub struct Port<T: Transport> {
     pub channel: Arc<T::Channel>,
     pub ring: Arc<Ring<T>>,
     pub rules: Rules,
+    pub features: Features,
 }
 
 impl<T: Transport> Clone for Port<T> {
     fn clone(&self) -> Self {
-        Self { channel: self.channel.clone(), ring: self.ring.clone(), rules: self.rules }
+        Self { channel: self.channel.clone(), ring: self.ring.clone(), ..*self }
     }
 }
 

@@ -14,7 +14,6 @@ use super::{
 };
 use crate::{
     dat::{
-        count,
         event::{Event, Transfer},
         keys::Key,
         object::Object,
@@ -23,9 +22,9 @@ use crate::{
         rmr::Binding,
     },
     error::{Error, Result, ensure},
-    handle::Handle,
+    handle::{GateOf, Handle},
     sys::ensure_spare,
-    transport::{Flags, Operation, Segment, Transport, total_length},
+    transport::{Features, Flags, Operation, Segment, Transport, total_length},
 };
 
 /// The size and alignment of an atomic's operand.
@@ -39,38 +38,42 @@ impl<T: Transport> Ep<T> {
     /// # Safety
     /// Unless the entry is thread-safe, no other post to this endpoint's request queue overlaps.
     #[inline(always)]
-    pub unsafe fn try_post(&self, request: Request<'_>, post: Post<'_>) -> Option<Result<()>> {
-        if !matches!(request, Request::Send | Request::Write(_)) {
-            let is_trimmed =
-                matches!(request, Request::Read(at) if !holds(at, total_length(post.segments)));
-            if is_trimmed || self.check_support(request, post).is_err() {
-                return None;
-            }
-        }
-        // SAFETY: the caller's promise. On a thread-safe entry the gate never opens.
+    pub unsafe fn try_post(
+        handle: Handle,
+        request: Request<'_>,
+        post: Post<'_>,
+    ) -> Option<Result<()>> {
+        // SAFETY: the caller's promise, and on a thread-safe entry the gate never opens. Only `new`
+        // issues handles with this tag.
         unsafe {
-            self.requests.pass(
+            handle.pass_gate(
+                Self::TAG,
+                GateOf::Requests,
                 #[inline(always)]
-                |port| port.request(request, post),
+                |port: &Port<T>| {
+                    let is_usual = matches!(request, Request::Send | Request::Write(_))
+                        || check_support(port.features, port.rules, request, post).is_ok()
+                            && trimmed_length(request, post).is_none();
+                    if is_usual { Some(port.request(request, post)) } else { None }
+                },
             )
         }
     }
 
-    /// The adapter's limit for any list. A queue's own may be lower.
-    pub fn most_segments(&self) -> DAT_COUNT {
-        count(self.core.ia.limits.segments)
+    /// Any post, in any state of the endpoint that `handle` names.
+    pub fn post(handle: Handle, request: Request<'_>, post: Post<'_>) -> Result<()> {
+        // Waiting for the connection's event lets go of the lock, and so needs a reference.
+        let lagging = Self::with_state(handle, |ep, state| match state.may_lag() {
+            true => Ok(ep.this.upgrade()),
+            false => ep.post_locked(state, request, post).map(|()| None),
+        })?;
+        lagging.map_or(Ok(()), |ep| ep.post_locked(&*ep.current_state()?, request, post))
     }
 
-    pub fn post(&self, request: Request<'_>, post: Post<'_>) -> Result<()> {
-        self.check_support(request, post)?;
-        let state = self.current_state()?;
-        let trimmed = match request {
-            Request::Read(at) if !holds(at, total_length(post.segments)) => {
-                state.request_rules().check(post, 6)?;
-                Some(first_bytes(post.segments, at.segment_length))
-            }
-            _ => None,
-        };
+    fn post_locked(&self, state: &State<T>, request: Request<'_>, post: Post<'_>) -> Result<()> {
+        check_support(self.core.ia.features, state.request_rules(), request, post)?;
+        let trimmed =
+            trimmed_length(request, post).map(|length| first_bytes(post.segments, length));
         let post = Post { segments: trimmed.as_deref().unwrap_or(post.segments), ..post };
         let posted = state.request_rules().check_request(request, post)?;
         match state.request_port()? {
@@ -97,7 +100,11 @@ impl<T: Transport> Ep<T> {
         ensure(extent.remote_write, unprivileged)?;
         let segments =
             &[Segment { virtual_address, segment_length, lmr_context: extent.local_key }];
-        self.post(Request::Read(source), Post { segments, cookie, flags })
+        self.post_locked(
+            &*self.current_state()?,
+            Request::Read(source),
+            Post { segments, cookie, flags },
+        )
     }
 
     /// Posts the bind of the window that `open` makes. On a disconnected endpoint it makes none.
@@ -148,25 +155,6 @@ impl<T: Transport> Ep<T> {
         if any() && link.requests.unfinished(&state.setup.requests) > 0 && any() {
             self.core.ia.clock.set_alarm(Instant::now() + BIND_POLL_INTERVAL, self.weak());
         }
-    }
-
-    #[inline(always)]
-    fn check_support(&self, request: Request<'_>, post: Post<'_>) -> Result<()> {
-        let features = &self.core.ia.features;
-        let offered = match request {
-            Request::Send | Request::Write(_) => true,
-            Request::SendInvalidate(_) => features.invalidation,
-            Request::WriteImmediate(..) => features.immediates,
-            Request::Read(_) => features.reads,
-            Request::FetchAdd(..) | Request::CompareSwap { .. } => features.atomics,
-        };
-        ensure(offered, Error::NOT_SUPPORTED)?;
-        if let Request::FetchAdd(at, _) | Request::CompareSwap { at, .. } = request {
-            let is_word = total_length(post.segments) == WORD.into() && holds(at, WORD.into());
-            ensure(is_word, Error::LENGTH)?;
-            ensure(at.virtual_address % u64::from(WORD) == 0, Error::plain(DAT_INVALID_PARAMETER))?;
-        }
-        Ok(())
     }
 
     pub(super) fn flushed(&self, Posted { cookie, operation, .. }: Posted) -> Event {
@@ -224,7 +212,40 @@ impl<T: Transport> State<T> {
     }
 }
 
-/// The front of a list, `length` bytes long. A read never asks for more than the remote buffer has.
+#[inline(always)]
+fn check_support(
+    features: Features,
+    rules: Rules,
+    request: Request<'_>,
+    post: Post<'_>,
+) -> Result<()> {
+    let offered = match request {
+        Request::Send | Request::Write(_) => true,
+        Request::SendInvalidate(_) => features.invalidation,
+        Request::WriteImmediate(..) => features.immediates,
+        Request::Read(_) => features.reads,
+        Request::FetchAdd(..) | Request::CompareSwap { .. } => features.atomics,
+    };
+    ensure(offered, Error::NOT_SUPPORTED)?;
+    rules.check_list(post)?;
+    if let Request::FetchAdd(at, _) | Request::CompareSwap { at, .. } = request {
+        let is_word = total_length(post.segments) == WORD.into() && holds(at, WORD.into());
+        ensure(is_word, Error::LENGTH)?;
+        ensure(at.virtual_address % u64::from(WORD) == 0, Error::plain(DAT_INVALID_PARAMETER))?;
+    }
+    Ok(())
+}
+
+/// The length to which a read is cut, if it has more local room than its remote buffer has bytes.
+#[inline(always)]
+fn trimmed_length(request: Request<'_>, post: Post<'_>) -> Option<u32> {
+    match request {
+        Request::Read(at) if !holds(at, total_length(post.segments)) => Some(at.segment_length),
+        _ => None,
+    }
+}
+
+/// The front of a list, `length` bytes long.
 fn first_bytes(segments: &[Segment], mut length: u32) -> Vec<Segment> {
     let cut = |segment: &Segment| {
         let segment_length = segment.segment_length.min(length);

@@ -10,13 +10,14 @@ use dat_sys::*;
 use super::{
     Ep, State,
     machine::{Input, Phase},
-    port::{Post, Rules},
+    port::{Port, Post, Rules},
     setup::Setup,
 };
 use crate::{
     constants::DAPLRS_ASYNC_WATERMARK,
     dat::{count, object::Object, ring::Posted},
     error::{Error, Result, ensure},
+    handle::{GateOf, Handle},
     sys::ensure_spare,
     transport::{Flags, Segment, Transport, total_length},
 };
@@ -54,18 +55,25 @@ impl<T: Transport> Ep<T> {
     /// # Safety
     /// Unless the entry is thread-safe, no other receive posted to this endpoint overlaps.
     #[inline(always)]
-    pub unsafe fn try_post_receive(&self, post: Post<'_>) -> Option<Result<()>> {
-        // SAFETY: the caller's promise. On a thread-safe entry the gate never opens.
+    pub unsafe fn try_post_receive(handle: Handle, post: Post<'_>) -> Option<Result<()>> {
+        // SAFETY: the caller's promise, and on a thread-safe entry the gate never opens. Only `new`
+        // issues handles with this tag.
         unsafe {
-            self.receives.pass(
+            handle.pass_gate(
+                Self::TAG,
+                GateOf::Receives,
                 #[inline(always)]
-                |port| port.receive(post),
+                |port: &Port<T>| Some(port.receive(post)),
             )
         }
     }
 
-    pub fn post_receive(&self, post: Post<'_>) -> Result<()> {
-        let state = &mut *self.state()?;
+    /// Any receive, in any state of the endpoint that `handle` names.
+    pub fn post_receive(handle: Handle, post: Post<'_>) -> Result<()> {
+        Self::with_state(handle, |ep, state| ep.post_receive_locked(state, post))
+    }
+
+    fn post_receive_locked(&self, state: &mut State<T>, post: Post<'_>) -> Result<()> {
         ensure(state.setup.srq.is_none(), Error::state(DAT_INVALID_STATE_SRQ_IN_USE))?;
         let posted = state.receive_rules().check_receive(post)?;
         let (stream, depth) = (&state.setup.receives, state.setup.shape.receives.depth);

@@ -3,21 +3,22 @@
 //! An EVD is a software queue in front of a transport's completion queue. Completions stay in the
 //! completion queue until a consumer asks, and a dequeue usually converts one straight into the
 //! consumer's event. No event is ever dropped: the software queue grows when it must.
-#![forbid(unsafe_code)]
 
+mod dequeue;
 mod queue;
 mod reaper;
 mod stream;
 mod wait;
 
 use std::{
-    mem::MaybeUninit,
     ops::{Deref, DerefMut},
     sync::Arc,
 };
 
 use dat_sys::*;
+pub use dequeue::Direct;
 pub use stream::Stream;
+pub use wait::{Began, Waited};
 
 use self::queue::Queue;
 use super::{
@@ -26,14 +27,14 @@ use super::{
     counters::Counters,
     event::{Event, Opaque},
     ia::Ia,
-    object::{Core, FREED, Object, Used},
+    object::{Core, FREED, Object, Used, tag},
     within,
 };
 use crate::{
     error::{Error, Result, ensure},
-    handle::Handle,
+    handle::{Handle, SlotSpinLock, Tag},
     logging::EVD,
-    sync::{SpinGuard, SpinLock},
+    sync::SpinGuard,
     transport::Transport,
 };
 
@@ -42,13 +43,15 @@ const ALL_STREAMS: DAT_EVD_FLAGS = DAT_EVD_DEFAULT_FLAG | DAT_EVD_SOFTWARE_FLAG;
 const WAITED_ON: Error = Error::state(DAT_INVALID_STATE_EVD_WAITER);
 
 pub struct Evd<T: Transport> {
-    queue: SpinLock<Queue<T>>,
+    queue: SlotSpinLock<Queue<T>>,
     core: Core<T>,
     flags: DAT_EVD_FLAGS,
     pub counters: Counters<{ DCNT_EVD_ALL_COUNTERS as usize }>,
 }
 
 impl<T: Transport> Evd<T> {
+    const TAG: Tag = tag::<T>(DAT_HANDLE_TYPE_EVD);
+
     pub fn create(
         ia: &Arc<Ia<T>>,
         length: DAT_COUNT,
@@ -65,9 +68,9 @@ impl<T: Transport> Evd<T> {
         } else {
             Some(ia.transport()?.create_completions(length)?)
         };
-        let queue = SpinLock::new(Queue::new(length, completions)?);
+        let queue = Queue::new(length, completions)?;
         let evd = ia.adopt(DAT_HANDLE_TYPE_EVD, |core, _| Self {
-            queue,
+            queue: core.handle.spin_lock(queue),
             core,
             flags,
             counters: Counters::default(),
@@ -151,39 +154,6 @@ impl<T: Transport> Evd<T> {
         Ok(())
     }
 
-    /// For the common dequeue, which finds the lock free.
-    #[inline(always)]
-    pub fn direct(&self) -> Option<Direct<'_, T>> {
-        self.queue.try_lock().map(Direct)
-    }
-
-    pub fn dequeue(&self, out: &mut MaybeUninit<DAT_EVENT>) -> Result<()> {
-        let mut queue = self.lock();
-        ensure(!self.core.is_closed(), FREED)?;
-        ensure(queue.waiter.is_none(), WAITED_ON)?;
-        let polls = queue.len() == 0 && self.has_completions();
-        if polls {
-            queue.collect();
-        }
-        let event = queue.pop();
-        queue.keep_descriptor_true();
-        if queue.counting {
-            self.counters.add(DCNT_EVD_DEQUEUE, 1);
-            let found = event.is_some();
-            self.counters.add(DCNT_EVD_DEQUEUE_FOUND, found.into());
-            self.counters.add(DCNT_EVD_DEQUEUE_NOT_FOUND, (!found).into());
-            self.counters.add(DCNT_EVD_DEQUEUE_POLL, polls.into());
-            self.counters.add(DCNT_EVD_DEQUEUE_POLL_FOUND, (polls && found).into());
-        }
-        drop(queue);
-        let empty = match self.has_completions() {
-            true => Error::BARE_QUEUE_EMPTY,
-            false => Error::plain(DAT_QUEUE_EMPTY),
-        };
-        event.ok_or(empty)?.write(self.core.handle, out);
-        Ok(())
-    }
-
     /// Whether the EVD takes any of these streams.
     pub(super) fn takes(&self, streams: DAT_EVD_FLAGS) -> bool {
         self.flags & streams != 0
@@ -238,6 +208,21 @@ impl<T: Transport> Evd<T> {
     fn lock(&self) -> Locked<'_, T> {
         Locked(self.queue.lock())
     }
+
+    /// For the data path: runs `work` under the lock of the EVD that `handle` names.
+    fn with_queue<R>(
+        handle: Handle,
+        work: impl FnOnce(&Self, &mut Queue<T>) -> Result<R>,
+    ) -> Result<R> {
+        let work = |evd: &Self, queue: &mut Queue<T>| {
+            let outcome = work(evd, queue);
+            queue.publish();
+            outcome
+        };
+        // SAFETY: only `create` issues handles with this tag.
+        unsafe { handle.with_spin_lock(Self::TAG, |evd: &Self| &evd.queue, work) }
+            .unwrap_or(Err(FREED))
+    }
 }
 
 impl<T: Transport> Object for Evd<T> {
@@ -269,38 +254,7 @@ fn check_length<T: Transport>(ia: &Ia<T>, length: DAT_COUNT) -> Result<u32> {
     within(length, 1..=ia.limits.completion_depth).ok_or(Error::resources(DAT_RESOURCE_TEVD))
 }
 
-/// The queue's lock while a dequeue goes straight to the completion queue. Nothing done under it
-/// concerns a sleeper.
-#[repr(transparent)]
-pub struct Direct<'a, T: Transport>(SpinGuard<'a, Queue<T>>);
-
-impl<T: Transport> Direct<'_, T> {
-    /// Whether the last poll has left a completion, and that is the EVD's next event.
-    #[inline(always)]
-    pub fn has_polled(&self) -> bool {
-        self.0.reaper.position() < self.0.direct_end
-    }
-
-    /// Otherwise: says whether there is one now. `None` leaves the call to `dequeue`.
-    #[inline(always)]
-    pub fn poll(&mut self) -> Option<bool> {
-        let queue = &mut *self.0;
-        if !queue.direct {
-            return None;
-        }
-        queue.direct_end = queue.reaper.poll();
-        Some(queue.direct_end > 0)
-    }
-
-    /// Writes the next completion's event, or leaves one that is no plain success to `dequeue`.
-    #[inline(always)]
-    pub fn take(mut self, evd: DAT_EVD_HANDLE, out: &mut MaybeUninit<DAT_EVENT>) -> Option<()> {
-        self.0.reaper.take_plain().map(|transfer| transfer.write_plain(evd, out))
-    }
-}
-
-/// The queue's lock for all but the common dequeue. Unlocking tells others what has changed, so no
-/// path can forget a wake-up.
+/// The queue's lock. Unlocking tells others what has changed, so no path can forget a wake-up.
 struct Locked<'a, T: Transport>(SpinGuard<'a, Queue<T>>);
 
 impl<T: Transport> Deref for Locked<'_, T> {

@@ -3,6 +3,7 @@
 //! The bell serves the waiter while there is one, and the CNO otherwise. While the EVD is listed in
 //! its CNO, this holds: if it has a notifying event anywhere, or its completion queue is not armed,
 //! then the bell or the completion queue's descriptor is readable.
+#![forbid(unsafe_code)]
 
 use std::{
     collections::VecDeque,
@@ -16,7 +17,7 @@ use crate::{
     error::Result,
     handle::Handle,
     sys::{Bell, ensure_spare},
-    transport::{Completions, Sleeper, Transport},
+    transport::{Completions, Notifier, Sleeper, Transport},
 };
 
 pub struct Queue<T: Transport> {
@@ -46,6 +47,7 @@ pub struct Queue<T: Transport> {
     pub cno: Option<Used<Cno<T>>>,
     /// Whether the CNO listens to our descriptors now.
     listed: bool,
+    notifier: Notifier,
 }
 
 #[derive(Default)]
@@ -104,6 +106,7 @@ impl<T: Transport> Queue<T> {
             enabled: true,
             cno: None,
             listed: false,
+            notifier: Notifier::Working,
         };
         queue.resize(length)?;
         Ok(queue)
@@ -258,12 +261,22 @@ impl<T: Transport> Queue<T> {
             self.collect();
         }
         if !self.satisfies(1) {
-            self.reaper.source().inspect(|source| source.acknowledge());
+            self.acknowledge();
             self.arm(Sleeper::Descriptor);
         }
         let triggers = self.satisfies(1);
         self.set_ringing(triggers);
         triggers
+    }
+
+    /// Consumes the completion queue's notifications. A descriptor that has failed would wake the CNO
+    /// for ever, so it leaves the CNO's set.
+    fn acknowledge(&mut self) {
+        let (Some(source), Some(cno)) = (self.reaper.source(), &self.cno) else { return };
+        if self.notifier == Notifier::Working && source.acknowledge() == Notifier::Failed {
+            cno.remove(&[Some(source.descriptor())]);
+            self.notifier = Notifier::Failed;
+        }
     }
 
     /// After a dequeue. A CNO wait checks for itself, but a consumer's poll(2) trusts the descriptor.
@@ -279,6 +292,7 @@ impl<T: Transport> Queue<T> {
 
     fn descriptors(&self) -> [Option<BorrowedFd<'_>>; 2] {
         let bell = self.bell.as_ref().map(|bell| bell.as_fd());
-        [bell, self.reaper.source().map(|source| source.descriptor())]
+        let source = self.reaper.source().filter(|_| self.notifier == Notifier::Working);
+        [bell, source.map(|source| source.descriptor())]
     }
 }

@@ -1,4 +1,5 @@
 //! Turns a transport's completions into events, each exactly once and in the order of its queue.
+#![forbid(unsafe_code)]
 
 use std::sync::{Arc, Weak};
 

@@ -1,4 +1,5 @@
 //! An endpoint's link to the EVD that takes the completions of one of its queues.
+#![forbid(unsafe_code)]
 
 use std::sync::{Arc, Weak};
 

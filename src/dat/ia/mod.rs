@@ -9,8 +9,8 @@ use std::sync::{
 };
 
 use dat_sys::*;
-use parking_lot::{MappedRwLockReadGuard, Mutex};
 use rustc_hash::FxHashMap;
+use rustix_futex_sync::{MappedRwLockReadGuard, Mutex};
 
 use self::query::NamedAttributes;
 use super::{
@@ -18,7 +18,7 @@ use super::{
     evd::Evd,
     event::{Event, Opaque},
     keys::Directory,
-    object::{Core, Held, Object, Used},
+    object::{Core, Held, Object, Used, tag},
 };
 use crate::{
     config::{Parameters, Tuning},
@@ -74,8 +74,15 @@ pub struct Ia<T: Transport> {
 struct Owned<T: Transport> {
     kind: DAT_HANDLE_TYPE,
     object: Arc<dyn Object<Transport = T>>,
-    /// The consumer made it, and must free it before a graceful close.
-    is_consumers: bool,
+    owner: Owner,
+}
+
+/// Who frees an object.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Owner {
+    /// A graceful close fails until the consumer has done so.
+    Consumer,
+    Provider,
 }
 
 /// Kinds of object, users before what they use, with the counters of their making and freeing.
@@ -118,7 +125,7 @@ impl<T: Transport> Ia<T> {
         let named = NamedAttributes::new(T::KIND, attributes, features, &tuning);
         log::debug!(target: ADAPTER, "{:?} is {} at {}", entry.name, attributes.device, address.ip());
 
-        let ia = Handle::issue(entry.table, DAT_HANDLE_TYPE_IA, |handle| {
+        let ia = Handle::issue(entry.table, tag::<T>(DAT_HANDLE_TYPE_IA), |handle| {
             Arc::new(Self {
                 handle,
                 entry,
@@ -149,7 +156,7 @@ impl<T: Transport> Ia<T> {
             AsyncEvd::New { length: 0 } | AsyncEvd::Elsewhere => return Ok(()),
             AsyncEvd::New { length } => {
                 let evd = Evd::create(self, length, None, DAT_EVD_ASYNC_FLAG)?;
-                self.keep_as_ours(evd.core().handle);
+                self.set_owner(evd.core().handle, Owner::Provider);
                 evd
             }
             AsyncEvd::Shared(evd) => {
@@ -166,16 +173,18 @@ impl<T: Transport> Ia<T> {
     pub fn close(&self, graceful: bool) -> Result<()> {
         let objects = {
             let mut objects = self.objects.lock();
-            let in_use = objects.iter().flat_map(FxHashMap::values).any(|owned| owned.is_consumers);
+            let is_consumers = |owned: &Owned<T>| owned.owner == Owner::Consumer;
+            let in_use = objects.iter().flat_map(FxHashMap::values).any(is_consumers);
             ensure(!(graceful && in_use), Error::state(DAT_INVALID_STATE_IA_IN_USE))?;
             objects.take().ok_or(CLOSED)?
         };
-        self.handle.retire();
+        self.handle.retire(|| ());
         self.async_evd.take();
         for (kind, _) in KINDS {
             let of_kind = objects.values().filter(|owned| owned.kind == kind);
             of_kind.for_each(|owned| owned.object.destroy());
         }
+        objects.values().for_each(|owned| owned.object.await_callbacks());
         self.clock.stop();
         self.named.take();
         self.transport.take();
@@ -223,11 +232,11 @@ impl<T: Transport> Ia<T> {
         let mut objects = self.objects.lock();
         let objects = objects.as_mut().ok_or(CLOSED)?;
         objects.try_reserve(1)?;
-        let object = Handle::issue(self.entry.table, kind, |handle| {
+        let object = Handle::issue(self.entry.table, tag::<T>(kind), |handle| {
             Arc::new_cyclic(|this| make(Core::new(handle, self.clone()), this.clone()))
         })?;
-        let owned =
-            Owned { kind, object: object.clone(), is_consumers: kind != DAT_HANDLE_TYPE_CR };
+        let owner = if kind == DAT_HANDLE_TYPE_CR { Owner::Provider } else { Owner::Consumer };
+        let owned = Owned { kind, object: object.clone(), owner };
         objects.insert(object.core().handle.id(), owned);
         self.count_life(kind, 0);
         Ok(object)
@@ -256,7 +265,7 @@ impl<T: Transport> Ia<T> {
             return Ok(evd);
         }
         let evd = Evd::create_discarding(self)?;
-        self.keep_as_ours(evd.core().handle);
+        self.set_owner(evd.core().handle, Owner::Provider);
         *kept = Arc::downgrade(&evd);
         Ok(evd)
     }
@@ -274,10 +283,11 @@ impl<T: Transport> Ia<T> {
         self.report(DAT_ASYNC_ERROR_IA_CATASTROPHIC, self.raw(), DAT_IA_CATASTROPHIC_ERROR);
     }
 
-    fn keep_as_ours(&self, handle: Handle) {
+    /// Says who must free an object. At first that is the consumer, for all but a CR.
+    pub(super) fn set_owner(&self, handle: Handle, owner: Owner) {
         if let Some(owned) = self.objects.lock().as_mut().and_then(|all| all.get_mut(&handle.id()))
         {
-            owned.is_consumers = false;
+            owned.owner = owner;
         }
     }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use dat_sys::{DAT_RESOURCE_DEVICE, DAT_RESOURCE_TEP};
-use parking_lot::Mutex;
+use rustix_futex_sync::Mutex;
 
 use super::{
     Tcp,

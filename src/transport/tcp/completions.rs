@@ -8,15 +8,14 @@ use std::{
         Arc,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
-    time::Instant,
 };
 
 use super::{engine::Engine, lookout::Lookout};
 use crate::{
     error::Result,
     sync::Mutex,
-    sys::{Bell, sleep_on},
-    transport::{self, Completion, Outcome, Sleeper},
+    sys::Bell,
+    transport::{self, Completion, Notifier, Outcome, Sleeper},
 };
 
 #[derive(Clone, Copy)]
@@ -168,25 +167,11 @@ impl Completions {
     pub fn complete(&self, id: u64) {
         self.queue.push(Entry { id, ..Entry::blank() }, false);
     }
-
-    /// Blocks once. Says whether `bell` rang.
-    fn block(&self, leads: bool, bell: BorrowedFd<'_>, deadline: Option<Instant>) -> Result<bool> {
-        let own = self.queue.bell.as_fd();
-        let woken = match leads {
-            true => sleep_on([bell, own, self.engine.data_set()], deadline),
-            false => sleep_on([bell, own], deadline).map(|[bell, own]| [bell, own, false]),
-        };
-        self.queue.change(|state| state.asleep = false);
-        let [rang, _, sockets] = woken?;
-        if sockets {
-            self.engine.attend(self.lookout.ask_epoll(&self.engine));
-        }
-        Ok(rang)
-    }
 }
 
 impl transport::Completions for Completions {
     type Entry = Entry;
+    type Sleep = Sleep;
 
     #[inline]
     fn poll(&self, batch: &mut [Entry]) -> usize {
@@ -219,30 +204,53 @@ impl transport::Completions for Completions {
         has_entries
     }
 
-    fn sleep(&self, bell: BorrowedFd<'_>, deadline: Option<Instant>) -> Result<()> {
-        self.engine.as_sleeper(|leads| {
-            loop {
-                let notified = self.queue.change(|state| {
-                    let raised = std::mem::take(&mut state.caller.raised)
-                        | std::mem::take(&mut state.descriptor.raised);
-                    state.asleep = !raised;
-                    raised
-                });
-                if notified
-                    || self.block(leads, bell, deadline)?
-                    || deadline.is_some_and(|deadline| Instant::now() >= deadline)
-                {
-                    return Ok(());
-                }
-            }
-        })
+    fn begin_sleep(self: Arc<Self>) -> Sleep {
+        Sleep { leads: self.engine.begin_sleep(), completions: self }
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
         self.queue.bell.as_fd()
     }
 
-    fn acknowledge(&self) {
+    fn acknowledge(&self) -> Notifier {
         self.queue.change(|state| state.descriptor.raised = false);
+        Notifier::Working
+    }
+}
+
+pub struct Sleep {
+    completions: Arc<Completions>,
+    /// This thread watches the sockets, in the provider thread's place.
+    leads: bool,
+}
+
+impl transport::Sleep for Sleep {
+    fn is_notified(&mut self) -> bool {
+        self.completions.queue.change(|state| {
+            let raised = std::mem::take(&mut state.caller.raised)
+                | std::mem::take(&mut state.descriptor.raised);
+            state.asleep = !raised;
+            raised
+        })
+    }
+
+    fn descriptors(&self) -> [Option<BorrowedFd<'_>>; 2] {
+        let Completions { queue, engine, .. } = &*self.completions;
+        [Some(queue.bell.as_fd()), self.leads.then(|| engine.data_set())]
+    }
+
+    fn wake(&mut self, [_, sockets]: [bool; 2]) {
+        let Completions { queue, engine, lookout } = &*self.completions;
+        queue.change(|state| state.asleep = false);
+        if sockets {
+            engine.attend(lookout.ask_epoll(engine));
+        }
+    }
+}
+
+impl Drop for Sleep {
+    fn drop(&mut self) {
+        self.completions.queue.change(|state| state.asleep = false);
+        self.completions.engine.end_sleep(self.leads);
     }
 }

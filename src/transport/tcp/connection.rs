@@ -14,8 +14,8 @@ use std::{
     time::Instant,
 };
 
-use parking_lot::{Mutex, RwLockReadGuard};
 use rustix::{event::epoll::EventFlags, io::Errno, net::Shutdown};
+use rustix_futex_sync::{Mutex, RwLockReadGuard};
 
 use super::{
     burst::{Burst, SMALL},

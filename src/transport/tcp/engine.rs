@@ -9,7 +9,7 @@
 
 use std::{
     mem::{self, MaybeUninit},
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
@@ -20,9 +20,9 @@ use std::{
 };
 
 use dat_sys::DAT_RESOURCE_DEVICE;
-use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix_futex_sync::{Mutex, RwLock};
 
 use super::{
     duty::{BYTES_PER_POLL, Duty, LEADER_TERM, TICK},
@@ -34,7 +34,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    sys::{Bell, ready_in, sleep_on},
+    sys::{Bell, Descriptor, ready_in, sleep_on},
     transport::{Fault, Observer},
 };
 
@@ -66,8 +66,8 @@ pub struct Engine {
     pub grants: RwLock<Grants>,
     pub pool: Pool,
     pub stays: Stays,
-    control: OwnedFd,
-    data: OwnedFd,
+    control: Descriptor,
+    data: Descriptor,
     bell: Bell,
     sources: RwLock<FxHashMap<u32, Arc<dyn Source>>>,
     last_token: AtomicU32,
@@ -96,7 +96,7 @@ pub struct Progress {
 impl Engine {
     pub fn new() -> Result<Self> {
         let lacking = Error::lacking(DAT_RESOURCE_DEVICE, "create an epoll set");
-        let set = || epoll::create(CreateFlags::CLOEXEC).map_err(&lacking);
+        let set = || Descriptor::open(|| epoll::create(CreateFlags::CLOEXEC)).map_err(&lacking);
         let (control, data, bell) = (set()?, set()?, Bell::new()?);
         for (fd, token) in [(bell.as_fd(), BELL), (data.as_fd(), DATA)] {
             epoll::add(&control, fd, EventData::new_u64(token.into()), EventFlags::IN)
@@ -372,7 +372,7 @@ fn add(counter: &AtomicU32, amount: usize) -> u32 {
 }
 
 #[inline]
-fn wait(set: &OwnedFd, timeout: Option<Duration>, mut each: impl FnMut(u32, EventFlags)) {
+fn wait(set: &Descriptor, timeout: Option<Duration>, mut each: impl FnMut(u32, EventFlags)) {
     let mut events = [MaybeUninit::uninit(); BATCH];
     let events = ready_in(set, &mut events, timeout);
     events.iter().for_each(|event| each({ event.data }.u64() as u32, event.flags));

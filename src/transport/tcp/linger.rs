@@ -4,8 +4,8 @@
 
 use std::{sync::Arc, time::Instant};
 
-use parking_lot::Mutex;
 use rustix::{event::epoll::EventFlags, io::Errno, net::Shutdown};
+use rustix_futex_sync::Mutex;
 
 use super::{
     engine::{Engine, Source},

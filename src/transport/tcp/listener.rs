@@ -4,8 +4,8 @@
 use std::{collections::VecDeque, net::SocketAddr, os::fd::AsFd, sync::Arc, time::Instant};
 
 use dat_sys::DAT_RESOURCE_DEVICE;
-use parking_lot::Mutex;
 use rustix::{event::epoll::EventFlags, io::Errno, net::Shutdown};
+use rustix_futex_sync::Mutex;
 
 use super::{
     engine::{Engine, Source},

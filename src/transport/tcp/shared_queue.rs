@@ -7,8 +7,8 @@ use std::{
 };
 
 use dat_sys::DAT_RESOURCE_SRQ;
-use parking_lot::Mutex;
 use rustix::event::epoll::EventFlags;
+use rustix_futex_sync::Mutex;
 
 use super::{
     completions::{Promise, Queue},

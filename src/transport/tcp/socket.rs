@@ -1,10 +1,9 @@
 //! A TCP socket that never blocks, raises no signal and is closed on exec.
 
 use std::{
-    io,
-    mem::{self, ManuallyDrop},
+    io, mem,
     net::SocketAddr,
-    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd},
     ptr,
     time::Duration,
 };
@@ -19,11 +18,12 @@ use super::{
     limits::{DEAD_AFTER, PROBE_AFTER, PROBE_EVERY},
     stream::memory::{Piece, Readable, Writable},
 };
+use crate::sys::Descriptor;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 pub struct Socket {
-    fd: ManuallyDrop<OwnedFd>,
+    fd: Descriptor,
     /// What an epoll set watches it for. It is in at most one.
     interest: EventFlags,
 }
@@ -59,7 +59,9 @@ impl Socket {
 
     fn new(local: SocketAddr) -> Result<Self> {
         let family = if local.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-        let socket = Self::from(net::socket_with(family, SocketType::STREAM, FLAGS, None)?);
+        let socket = Self::from(Descriptor::open(|| {
+            net::socket_with(family, SocketType::STREAM, FLAGS, None)
+        })?);
         // Consumers listen on ports of the ephemeral range, which a connection may have used.
         sockopt::set_socket_reuseaddr(&socket, true)?;
         sockopt::set_tcp_nodelay(&socket, true)?;
@@ -103,7 +105,14 @@ impl Socket {
     }
 
     pub fn accept(&self) -> Result<(Self, SocketAddr)> {
-        let (fd, peer) = net::acceptfrom_with(self, FLAGS)?;
+        let mut peer = None;
+        let accept = || {
+            net::acceptfrom_with(self, FLAGS).map(|(fd, from)| {
+                peer = from;
+                fd
+            })
+        };
+        let fd = Descriptor::open(accept)?;
         Ok((fd.into(), peer.ok_or(Errno::CONNABORTED)?.try_into()?))
     }
 
@@ -235,9 +244,9 @@ impl Socket {
         let data = EventData::new_u64(token.into());
         match (self.interest.is_empty(), interest.is_empty()) {
             _ if self.interest == interest => return Ok(()),
-            (true, _) => epoll::add(set, &*self.fd, data, interest)?,
-            (_, true) => epoll::delete(set, &*self.fd)?,
-            _ => epoll::modify(set, &*self.fd, data, interest)?,
+            (true, _) => epoll::add(set, &self.fd, data, interest)?,
+            (_, true) => epoll::delete(set, &self.fd)?,
+            _ => epoll::modify(set, &self.fd, data, interest)?,
         }
         self.interest = interest;
         Ok(())
@@ -250,17 +259,9 @@ impl Socket {
     }
 }
 
-impl From<OwnedFd> for Socket {
-    fn from(fd: OwnedFd) -> Self {
-        Self { fd: ManuallyDrop::new(fd), interest: EventFlags::empty() }
-    }
-}
-
-impl Drop for Socket {
-    /// A post or a poll can end a connection, and libc's `close` is a point of thread cancellation.
-    fn drop(&mut self) {
-        // SAFETY: the descriptor is ours, and nothing else closes it.
-        unsafe { rustix::io::close(self.fd.as_raw_fd()) };
+impl From<Descriptor> for Socket {
+    fn from(fd: Descriptor) -> Self {
+        Self { fd, interest: EventFlags::empty() }
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
+use rustix_futex_sync::Mutex;
 
 use super::{
     engine::Engine,

@@ -11,8 +11,8 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use parking_lot::Mutex;
 use rdma_sys::{ibv_event_type::*, *};
+use rustix_futex_sync::Mutex;
 
 use super::{device::Device, service::Route};
 use crate::{error::Result, sys::Bell, transport::SharedQueueEvent};

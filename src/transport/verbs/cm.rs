@@ -1,4 +1,7 @@
 //! rdma_cm identifiers and their event channel.
+//!
+//! librdmacm holds a process-wide lock while it makes, binds or destroys an identifier, and while it
+//! fetches an event. So no fork may happen during those calls.
 
 use std::{
     ffi::{CStr, c_int, c_void},
@@ -12,11 +15,11 @@ use std::{
     },
 };
 
-use parking_lot::Mutex;
 use rdma_sys::*;
+use rustix_futex_sync::Mutex;
 
 use super::{Raw, cm_result, set_nonblocking, verbs_result};
-use crate::sys::{SockAddr, without_sigpipe};
+use crate::sys::{NoFork, SockAddr, occupy_standard_descriptors, without_sigpipe};
 
 const RDMA_OPTION_ID: c_int = 0;
 const RDMA_OPTION_ID_TOS: c_int = 0;
@@ -50,6 +53,8 @@ pub struct Terms {
 
 impl EventChannel {
     pub fn new() -> io::Result<Arc<Self>> {
+        occupy_standard_descriptors();
+        let _no_fork = NoFork::enter();
         // SAFETY: no arguments.
         let raw = Raw::new(unsafe { rdma_create_event_channel() })?;
         let channel = Self { raw, fetching: Mutex::new(()) };
@@ -60,7 +65,7 @@ impl EventChannel {
     /// The next event, if there is one. `route` gets the key of the identifier that it concerns (the
     /// listener's, for a request) while that is sure to be alive.
     pub fn fetch<R>(self: &Arc<Self>, route: impl FnOnce(usize) -> R) -> Option<(R, Event)> {
-        let _fetching = self.fetching.lock();
+        let (_fetching, _no_fork) = (self.fetching.lock(), NoFork::enter());
         let mut raw = ptr::null_mut();
         // SAFETY: the event is ours until it is acknowledged. Every event of a connected port space
         // has connection parameters, with as much private data as they say.
@@ -128,6 +133,7 @@ impl Id {
         address: SocketAddr,
         qp_type: ibv_qp_type::Type,
     ) -> io::Result<Self> {
+        let _no_fork = NoFork::enter();
         let (address, mut raw) = (SockAddr::from(address), ptr::null_mut());
         let space = match qp_type {
             ibv_qp_type::IBV_QPT_UC => return Self::bind_unreliable(events, &address),
@@ -295,12 +301,11 @@ impl Id {
 
 impl Drop for Id {
     fn drop(&mut self) {
+        let _no_fork = NoFork::enter();
         // SAFETY: a queue pair holds its identifier, so none is left. Events are acknowledged as
         // soon as they are fetched, so this does not wait for long.
-        super::destroyed(
-            "an rdma_cm identifier",
-            self.sending(|id| unsafe { rdma_destroy_id(id) }),
-        );
+        let verb = |id| unsafe { rdma_destroy_id(id) };
+        super::destroy("an rdma_cm identifier", || self.sending(verb));
     }
 }
 

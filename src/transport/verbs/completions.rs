@@ -15,17 +15,16 @@ use std::{
             Ordering::{Acquire, Relaxed, Release},
         },
     },
-    time::Instant,
 };
 
 use dat_sys::DAT_RESOURCE_TEVD;
-use parking_lot::Mutex;
 use rdma_sys::*;
+use rustix_futex_sync::Mutex;
 
 use super::{
     Raw,
     assist::{Counter, Desk, Editor, Tag},
-    destroyed,
+    destroy,
     device::Device,
     set_nonblocking, verbs_result,
 };
@@ -33,8 +32,8 @@ use crate::{
     config::variables::warn_once,
     error::{Error, Result},
     sync::SpinLock,
-    sys::sleep_on,
-    transport::{self, Sleeper},
+    sys::{occupy_standard_descriptors, without_cancellation},
+    transport::{self, Notifier, Sleeper},
 };
 
 /// Acknowledging takes a mutex, so it is done for many events at once.
@@ -90,6 +89,7 @@ pub struct Reservation {
 
 impl Completions {
     pub fn new(device: &Arc<Device>, depth: u32) -> Result<Self> {
+        occupy_standard_descriptors();
         let create = || {
             // SAFETY: the device keeps its context open, and the table in it never changes.
             let (raw, poll) = unsafe {
@@ -183,6 +183,7 @@ impl Tap {
 
 impl transport::Completions for Completions {
     type Entry = ibv_wc;
+    type Sleep = Sleep;
 
     #[inline(always)]
     fn poll(&self, batch: &mut [ibv_wc]) -> usize {
@@ -199,26 +200,49 @@ impl transport::Completions for Completions {
         let solicited_only = solicited_only && !self.group.channel.device.is_soft_iwarp;
         let mut armed = self.group.armed.lock();
         *armed = Some(solicited_only);
-        self.group.queues().for_each(|queue| queue.arm(solicited_only));
+        // Some drivers arm by a write(2) to the kernel.
+        without_cancellation(|| self.group.queues().for_each(|queue| queue.arm(solicited_only)));
         true
     }
 
-    fn sleep(&self, bell: BorrowedFd<'_>, deadline: Option<Instant>) -> Result<()> {
-        let [notified, _] = sleep_on([self.descriptor(), bell], deadline)?;
-        // The descriptor of a device that has been removed is readable for ever.
-        if notified && self.group.take_event().is_err_and(|e| e.kind() != io::ErrorKind::WouldBlock)
-        {
-            sleep_on([bell], deadline)?;
-        }
-        Ok(())
+    fn begin_sleep(self: Arc<Self>) -> Sleep {
+        Sleep { completions: self, is_notified: false, notifier: Notifier::Working }
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
         self.group.channel.descriptor()
     }
 
-    fn acknowledge(&self) {
-        while self.group.take_event().is_ok() {}
+    fn acknowledge(&self) -> Notifier {
+        loop {
+            if let Err(notifier) = self.group.take_event() {
+                return notifier;
+            }
+        }
+    }
+}
+
+pub struct Sleep {
+    completions: Arc<Completions>,
+    is_notified: bool,
+    notifier: Notifier,
+}
+
+impl transport::Sleep for Sleep {
+    fn is_notified(&mut self) -> bool {
+        self.is_notified
+    }
+
+    fn descriptors(&self) -> [Option<BorrowedFd<'_>>; 2] {
+        let channel = self.completions.group.channel.descriptor();
+        [(self.notifier == Notifier::Working).then_some(channel), None]
+    }
+
+    fn wake(&mut self, [is_readable, _]: [bool; 2]) {
+        if is_readable {
+            self.notifier = self.completions.group.take_event().err().unwrap_or(Notifier::Working);
+            self.is_notified = self.notifier == Notifier::Working;
+        }
     }
 }
 
@@ -267,10 +291,15 @@ impl Group {
         0
     }
 
-    fn take_event(&self) -> io::Result<()> {
+    /// If there is no event, says whether the channel still works.
+    fn take_event(&self) -> Result<(), Notifier> {
         let (mut raw, mut context) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the channel is alive, and does not block.
-        verbs_result(unsafe { ibv_get_cq_event(self.channel.raw.get(), &mut raw, &mut context) })?;
+        let get = || unsafe { ibv_get_cq_event(self.channel.raw.get(), &mut raw, &mut context) };
+        verbs_result(without_cancellation(get)).map_err(|cause| match cause.kind() {
+            io::ErrorKind::WouldBlock => Notifier::Working,
+            _ => Notifier::Failed,
+        })?;
         if let Some(queue) = self.queue(raw)
             && queue.unacknowledged.fetch_add(1, Relaxed) + 1 >= EVENTS_PER_ACKNOWLEDGEMENT
         {
@@ -330,7 +359,7 @@ impl Drop for Queue {
         // Destroying waits until every event has been acknowledged.
         self.acknowledge_events();
         // SAFETY: each queue pair holds its reservations, and those hold the group.
-        destroyed("a completion queue", unsafe { ibv_destroy_cq(self.raw.get()) });
+        destroy("a completion queue", || unsafe { ibv_destroy_cq(self.raw.get()) });
     }
 }
 
@@ -348,7 +377,7 @@ impl Channel {
 impl Drop for Channel {
     fn drop(&mut self) {
         // SAFETY: the group has dropped its queues.
-        destroyed("a completion channel", unsafe { ibv_destroy_comp_channel(self.raw.get()) });
+        destroy("a completion channel", || unsafe { ibv_destroy_comp_channel(self.raw.get()) });
     }
 }
 

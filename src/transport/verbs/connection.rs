@@ -6,8 +6,8 @@ use std::{
     sync::{Arc, Weak, atomic::AtomicBool},
 };
 
-use parking_lot::Mutex;
 use rdma_sys::rdma_cm_event_type::{self, *};
+use rustix_futex_sync::Mutex;
 
 use super::{
     cm::{Event, Id, Terms},

@@ -8,9 +8,9 @@ use std::{
 };
 
 use dat_sys::{DAT_RESOURCE_DEVICE, DAT_RESOURCE_TEP};
-use parking_lot::Mutex;
 use rdma_sys::*;
 use rustc_hash::FxHashMap;
+use rustix_futex_sync::Mutex;
 
 use super::{
     Raw, assist,
@@ -31,6 +31,8 @@ use crate::{
 
 const SOFT_IWARP_VENDOR: u32 = 0x62_6d74;
 const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
+/// hfi1 and qib.
+const OMNI_PATH_VENDOR: u32 = 0x1175;
 
 /// rdma-core 44 takes soft-iWARP's mmap offset 0x90000 for invalid, so the queue that lands there
 /// cannot be made. A first completion queue of this size covers that offset.
@@ -45,6 +47,8 @@ pub struct Device {
     pub stated: ibv_device_attr,
     pub is_iwarp: bool,
     pub is_soft_iwarp: bool,
+    /// The driver posts a request with write(2), which is a cancellation point.
+    pub posts_by_write: bool,
     pub segments: SegmentLimits,
     pub windows: WindowKinds,
     pub events: Arc<EventChannel>,
@@ -137,6 +141,10 @@ impl Device {
             stated,
             is_iwarp,
             is_soft_iwarp,
+            posts_by_write: matches!(
+                stated.vendor_id,
+                SOFT_IWARP_VENDOR | SOFT_ROCE_VENDOR | OMNI_PATH_VENDOR
+            ),
             segments: SegmentLimits::new(&stated, is_iwarp),
             windows: WindowKinds {
                 shared: has(ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW) && !ignore_bounds,

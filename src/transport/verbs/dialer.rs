@@ -11,7 +11,7 @@ use std::{
     sync::Arc,
 };
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use rustix_futex_sync::{Condvar, Mutex, MutexGuard};
 
 use crate::{error::Result, sys::Worker};
 
@@ -74,7 +74,7 @@ fn work(shared: &Shared) {
     let mut state = shared.state.lock();
     while !state.stopped {
         let Some(job) = state.jobs.pop_front() else {
-            shared.changed.wait(&mut state);
+            state = shared.changed.wait(state);
             continue;
         };
         state.idle -= 1;

@@ -8,14 +8,15 @@ use std::{
 };
 
 use dat_sys::{DAT_RESOURCE_MEMORY_REGION, DAT_RESOURCE_PROTECTION_DOMAIN};
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use rdma_sys::*;
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
+use rustix_futex_sync::{Mutex, RwLock, RwLockReadGuard};
 
-use super::{Raw, destroyed, device::Device};
+use super::{Raw, destroy, device::Device};
 use crate::{
     error::{Error, Result},
+    sys::without_cancellation,
     transport::{Access, Keys, Segment},
 };
 
@@ -59,7 +60,7 @@ impl Zone {
 impl Drop for Zone {
     fn drop(&mut self) {
         // SAFETY: all that is made in a zone holds it.
-        destroyed("a protection domain", unsafe { ibv_dealloc_pd(self.raw.get()) });
+        destroy("a protection domain", || unsafe { ibv_dealloc_pd(self.raw.get()) });
     }
 }
 
@@ -103,8 +104,9 @@ impl Region {
         let start = ptr::with_exposed_provenance_mut(range.start as usize);
         let length = (range.end - range.start) as usize;
         // SAFETY: the zone is alive, and the kernel checks the range.
-        let raw =
-            Raw::new(unsafe { ibv_reg_mr(zone.raw.get(), start, length, flags.cast_signed()) });
+        let register = || unsafe { ibv_reg_mr(zone.raw.get(), start, length, flags.cast_signed()) };
+        // A post comes here for a staging buffer.
+        let raw = Raw::new(without_cancellation(register));
         Ok(Self { raw: raw.map_err(|cause| refusal(&range, &cause))?, binds, zone: zone.clone() })
     }
 }
@@ -140,7 +142,7 @@ impl Drop for Region {
     fn drop(&mut self) {
         self.zone.listed.write().0.remove(&self.key());
         // SAFETY: each window holds its region.
-        destroyed("a memory region", unsafe { ibv_dereg_mr(self.raw.get()) });
+        destroy("a memory region", || unsafe { ibv_dereg_mr(self.raw.get()) });
     }
 }
 
@@ -249,7 +251,7 @@ impl DeviceWindow {
     fn close(&self) {
         if let Some(raw) = self.raw.lock().take() {
             // SAFETY: the window was alive until now. A bind that names it later just fails.
-            destroyed("a memory window", unsafe { ibv_dealloc_mw(raw.get()) });
+            destroy("a memory window", || unsafe { ibv_dealloc_mw(raw.get()) });
         }
     }
 }

@@ -45,6 +45,7 @@ use super::{
 use crate::{
     config::{Parameters, TransportKind, Tuning},
     error::Result,
+    sys::without_cancellation,
 };
 
 pub struct Verbs {
@@ -187,9 +188,10 @@ fn verbs_result(code: i32) -> io::Result<()> {
     }
 }
 
-/// Destroying fails only when the device is gone, and then there is nothing left to do.
-fn destroyed(what: &str, code: i32) {
-    if let Err(cause) = verbs_result(code) {
+/// Runs a verb that destroys an object, which a post or a poll may do too. That fails only when the
+/// device is gone, and then there is nothing left to do.
+fn destroy(what: &str, verb: impl FnOnce() -> i32) {
+    if let Err(cause) = verbs_result(without_cancellation(verb)) {
         log::debug!(target: crate::logging::ADAPTER, "cannot destroy {what}: {cause}");
     }
 }

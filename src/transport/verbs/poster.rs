@@ -13,7 +13,7 @@ use rdma_sys::{ibv_wr_opcode::*, *};
 use super::{Raw, memory::Window, queue_pair::QueuePair, verbs_result};
 use crate::{
     error::{Error, Result},
-    sys::without_sigpipe,
+    sys::{without_cancellation, without_sigpipe},
     transport::{Flags, Operation, Remote, Segment, Work},
 };
 
@@ -43,6 +43,20 @@ unsafe extern "C" fn post_send_quietly(
 ) -> c_int {
     // SAFETY: the caller's promise.
     without_sigpipe(|| unsafe { ibv_post_send(queue_pair, request, refused) })
+}
+
+/// For a driver that posts with write(2). tests/lab/overhead counts this function, by its name, as
+/// part of that system call.
+///
+/// # Safety
+/// As for the verb.
+unsafe extern "C" fn post_send_uncancelled(
+    queue_pair: *mut ibv_qp,
+    request: *mut ibv_send_wr,
+    refused: *mut *mut ibv_send_wr,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    without_cancellation(|| unsafe { ibv_post_send(queue_pair, request, refused) })
 }
 
 /// All that a post needs, one load away. Its owner keeps the queue pair alive.
@@ -97,7 +111,11 @@ impl Poster {
             verbs.post_send.zip(verbs.post_recv).ok_or(Error::INTERNAL)?;
         Ok(Self {
             raw: queue_pair.queues.raw,
-            post_send: if device.is_soft_iwarp { post_send_quietly } else { post_send },
+            post_send: match () {
+                () if device.is_soft_iwarp => post_send_quietly,
+                () if device.posts_by_write => post_send_uncancelled,
+                () => post_send,
+            },
             post_receive,
             inline_below: if max_inline == 0 { 0 } else { max_inline + 1 },
             flags: FlagTables::new(device.is_soft_iwarp, true),
@@ -182,7 +200,7 @@ impl Poster {
                     IBV_WR_ATOMIC_CMP_AND_SWP
                 }
                 Operation::Bind(Window::Device(window)) => {
-                    return window.bind(self.raw.get(), id, send_flags);
+                    return without_cancellation(|| window.bind(self.raw.get(), id, send_flags));
                 }
                 // A write of no bytes: neither InfiniBand nor iWARP checks its key.
                 Operation::Bind(Window::Region(_)) | Operation::Nothing => {

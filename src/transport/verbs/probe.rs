@@ -19,7 +19,7 @@ use crate::{
     config::Parameters,
     error::{Error, Result},
     logging::ADAPTER,
-    sys::{Bell, ensure_spare},
+    sys::{Bell, NoFork, ensure_spare},
     transport::place::{Place, unusable},
 };
 
@@ -108,7 +108,8 @@ impl Found {
 }
 
 fn device_names() -> Vec<String> {
-    let mut count = 0;
+    // libibverbs holds a process-wide lock meanwhile.
+    let (_no_fork, mut count) = (NoFork::enter(), 0);
     // SAFETY: the list holds `count` devices until it is freed.
     unsafe {
         let list = ibv_get_device_list(&mut count);
@@ -125,6 +126,7 @@ fn device_names() -> Vec<String> {
 /// librdmacm keeps a device open for as long as the process lives, and the kernel's removal of it
 /// waits for that. Once it has listed the devices again, it closes this one with its last identifier.
 pub fn release_if_removed(context: Raw<ibv_context>) {
+    let _no_fork = NoFork::enter();
     // SAFETY: an open device has a path, and the list is freed at once.
     unsafe {
         let path = text((*(*context.get()).device).dev_path.as_ptr());

@@ -9,7 +9,7 @@ use super::{
     Raw, Verbs, assist,
     cm::Id,
     completions::Reservation,
-    destroyed,
+    destroy,
     device::Device,
     memory::{TiedWindows, Zone},
     shared_queue::Srq,
@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
+    sys::without_cancellation,
     transport::{ChannelPlan, Shape},
 };
 
@@ -77,7 +78,7 @@ impl Queues {
 impl Drop for Queues {
     fn drop(&mut self) {
         // SAFETY: nobody else points at the queue pair now.
-        destroyed("a queue pair", unsafe { ibv_destroy_qp(self.raw.get()) });
+        destroy("a queue pair", || unsafe { ibv_destroy_qp(self.raw.get()) });
     }
 }
 
@@ -134,7 +135,8 @@ impl QueuePair {
             let (mut now, mut made): (ibv_qp_attr, ibv_qp_init_attr) = mem::zeroed();
             let mask = ibv_qp_attr_mask::IBV_QP_STATE | ibv_qp_attr_mask::IBV_QP_MAX_QP_RD_ATOMIC;
             let mask = mask.0.cast_signed();
-            verbs_result(ibv_query_qp(self.queues.raw.get(), &mut now, mask, &mut made))?;
+            let query = || ibv_query_qp(self.queues.raw.get(), &mut now, mask, &mut made);
+            verbs_result(without_cancellation(query))?;
             Ok((now, made.qp_type))
         }
     }

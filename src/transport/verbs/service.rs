@@ -9,7 +9,6 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use parking_lot::Mutex;
 use rdma_sys::{rdma_cm_event_type::*, *};
 
 use super::{
@@ -17,7 +16,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    sys::{Bell, Worker, sleep_on},
+    sys::{Bell, GlobalMutex, Worker, sleep_on},
     transport::{Observer, SharedQueueEvent},
 };
 
@@ -38,7 +37,7 @@ pub struct Service {
 }
 
 /// By process, since a forked child has none of its parent's threads, and by context.
-static SERVICES: Mutex<Vec<(u32, usize, Weak<Service>)>> = Mutex::new(Vec::new());
+static SERVICES: GlobalMutex<Vec<(u32, usize, Weak<Service>)>> = GlobalMutex::new(Vec::new());
 
 impl Service {
     /// The service of the device that `address` selects, whose context is `context`.

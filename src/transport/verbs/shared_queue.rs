@@ -6,14 +6,14 @@ use std::{
 };
 
 use dat_sys::DAT_RESOURCE_SRQ;
-use parking_lot::Mutex;
 use rdma_sys::*;
+use rustix_futex_sync::Mutex;
 
 use super::{
     Raw,
     assist::{Inbox, without_empty},
     completions::{Completions, Reservation},
-    destroyed,
+    destroy,
     memory::Zone,
     poster::{checked, receive_request},
     service::Route,
@@ -148,6 +148,6 @@ impl Drop for Srq {
     fn drop(&mut self) {
         self.zone.device.unroute(self.raw.key());
         // SAFETY: each queue pair holds its shared queue.
-        destroyed("a shared receive queue", unsafe { ibv_destroy_srq(self.raw.get()) });
+        destroy("a shared receive queue", || unsafe { ibv_destroy_srq(self.raw.get()) });
     }
 }

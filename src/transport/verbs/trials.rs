@@ -2,11 +2,11 @@
 
 use std::{io, mem, ptr};
 
-use parking_lot::Mutex;
 use rdma_sys::*;
 use rustc_hash::FxHashMap;
+use rustix_futex_sync::Mutex;
 
-use super::{Raw, destroyed};
+use super::{Raw, destroy};
 
 const REMEMBERED_TRIALS: usize = 256;
 
@@ -73,7 +73,7 @@ impl Trials {
         // SAFETY: the zone and the completion queue are alive, and nobody else sees the queue pair.
         unsafe {
             let trial = Raw::new(ibv_create_qp(self.zone.get(), &mut wanted))?;
-            destroyed("a trial queue pair", ibv_destroy_qp(trial.get()));
+            destroy("a trial queue pair", || ibv_destroy_qp(trial.get()));
         }
         Ok(())
     }
@@ -83,8 +83,8 @@ impl Drop for Trials {
     fn drop(&mut self) {
         // SAFETY: no trial outlives its call, and the context is still open.
         unsafe {
-            destroyed("a completion queue", ibv_destroy_cq(self.completions.get()));
-            destroyed("a protection domain", ibv_dealloc_pd(self.zone.get()));
+            destroy("a completion queue", || ibv_destroy_cq(self.completions.get()));
+            destroy("a protection domain", || ibv_dealloc_pd(self.zone.get()));
         }
     }
 }

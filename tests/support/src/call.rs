@@ -19,9 +19,11 @@ use dat_sys::*;
 macro_rules! dat {
     ($call:ident($($argument:expr),* $(,)?)) => {{
         static SITE: $crate::call::Site = $crate::call::Site::new(stringify!($call));
+        let cancel = $crate::PendingCancel::during(stringify!($call));
         // SAFETY: the caller passes what the manual page asks for, or what it says is refused.
         #[allow(clippy::macro_metavars_in_unsafe, clippy::not_unsafe_ptr_arg_deref, unused_unsafe)]
-        let code = unsafe { $crate::$call($($argument),*) };
+        let code = unsafe { $crate::$call($((cancel.hold(), $argument, cancel.allow()).1),*) };
+        drop(cancel);
         SITE.returned(code)
     }};
 }

@@ -20,7 +20,7 @@ pub fn eventually(mut condition: impl FnMut() -> bool) {
 }
 
 /// A thread that is inside a blocking call.
-pub struct Sleeper(i32);
+pub struct Sleeper(pub(crate) i32);
 
 impl Sleeper {
     /// `None` once the thread has ended.

@@ -1,7 +1,7 @@
 //! Staging buffers. A connection holds one only while bytes wait in it, so an idle one has none.
 #![forbid(unsafe_code)]
 
-use parking_lot::Mutex;
+use rustix_futex_sync::Mutex;
 
 use super::super::wire::frame::MAX_FRAME;
 

@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use rdma_sys::{ibv_wc, ibv_wc_opcode::IBV_WC_RECV, ibv_wc_status::*};
 use rustc_hash::FxHashMap;
+use rustix_futex_sync::Mutex;
 
 use super::{
     desk::{Editor, Tag},

@@ -13,8 +13,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
 use rdma_sys::{ibv_wc, ibv_wc_status::*};
+use rustix_futex_sync::Mutex;
 
 use super::{
     credits::Credits,

@@ -3,9 +3,10 @@
 //! Errors and warnings have a mask bit each. A debug line names its topic as its target:
 //! `debug!(target: CONNECTION, ...)`.
 
+mod output;
+
 use std::{
-    ffi::CString,
-    panic, process,
+    fmt, panic, process,
     sync::{
         Once,
         atomic::{AtomicU32, Ordering::Relaxed},
@@ -14,9 +15,10 @@ use std::{
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
+use self::output::{Destination, emit};
 use crate::{
     config::variables::{DAPL_DBG_DEST, DAPL_DBG_LEVEL, DAPL_DBG_TYPE},
-    sys,
+    sys::{self, NoFork},
 };
 
 /// Event dispatchers.
@@ -44,6 +46,7 @@ static DESTINATIONS: AtomicU32 = AtomicU32::new(TO_STDERR);
 /// Applies the environment. Called at each open.
 pub fn configure() {
     static INSTALL: Once = Once::new();
+    let _no_fork = NoFork::enter();
     INSTALL.call_once(|| {
         // A shared library has its own copy of `log` and of the panic hook, so neither call
         // touches those of a consumer written in Rust.
@@ -83,19 +86,18 @@ impl Log for Logger {
             Level::Info => ("", libc::LOG_INFO),
             _ => ("", libc::LOG_DEBUG),
         };
-        let host = sys::host_name();
-        let line = format!("daplrs: {label}{} [{host}:{}]\n", record.args(), process::id());
-        let destinations = DESTINATIONS.load(Relaxed);
+        let (line, destinations) = (format_line(label, *record.args()), DESTINATIONS.load(Relaxed));
         if destinations & TO_STDERR != 0 {
-            sys::write_to_stderr(line.as_bytes());
+            emit(Destination::Stderr, &line);
         }
-        if destinations & TO_SYSLOG != 0
-            && let Ok(line) = CString::new(line)
-        {
-            // SAFETY: both strings end in NUL, and the format takes exactly one.
-            unsafe { libc::syslog(priority, c"%s".as_ptr(), line.as_ptr()) };
+        if destinations & TO_SYSLOG != 0 {
+            emit(Destination::Syslog(priority), &line);
         }
     }
 
     fn flush(&self) {}
+}
+
+fn format_line(label: &str, text: fmt::Arguments<'_>) -> String {
+    format!("daplrs: {label}{text} [{}:{}]\n", sys::host_name(), process::id())
 }

@@ -1,0 +1,203 @@
+//! The steps of `dat_evd_wait` and `dat_cno_wait`. wait.c has the entry points, which sleep between
+//! the steps.
+
+use std::{
+    ffi::{c_int, c_void},
+    os::fd::AsRawFd,
+    ptr,
+};
+
+use dat_sys::*;
+use rustix::{event::Timespec, io::Errno};
+
+use super::{
+    arguments::{Argument, Handled, Out, offer},
+    controlled, guarded, trace,
+};
+use crate::{
+    dat::{
+        cno::Cno,
+        evd::{Began, Evd, Waited},
+        wait::{DESCRIPTORS, Wait, Woken},
+    },
+    error::Result,
+    handle::Handle,
+    sys::{sleep_error, time_left, without_cancellation},
+    transport::Transport,
+};
+
+unsafe extern "C" {
+    pub fn daplrs_evd_wait(
+        evd: DAT_EVD_HANDLE,
+        timeout: DAT_TIMEOUT,
+        threshold: DAT_COUNT,
+        event: *mut DAT_EVENT,
+        more: *mut DAT_COUNT,
+    ) -> DAT_RETURN;
+
+    pub fn daplrs_cno_wait(
+        cno: DAT_CNO_HANDLE,
+        timeout: DAT_TIMEOUT,
+        evd: *mut DAT_EVD_HANDLE,
+    ) -> DAT_RETURN;
+}
+
+/// `struct sleep` in wait.c: the arguments of ppoll(2), and how to go on after it.
+#[repr(C)]
+struct Sleep {
+    /// A boxed [`Call`], or null once that has its result.
+    call: *mut c_void,
+    resume: Option<unsafe extern "C" fn(&mut Self, c_int) -> DAT_RETURN>,
+    abandon: Option<unsafe extern "C" fn(*mut c_void)>,
+    set: [libc::pollfd; DESCRIPTORS],
+    /// Null, or the address of `time_left`.
+    timeout: *const Timespec,
+    time_left: Timespec,
+}
+
+const _: () = assert!(DESCRIPTORS == 3 && size_of::<Timespec>() == size_of::<libc::timespec>());
+
+/// `struct first_steps` in wait.c, which finds them through the provider table's `extension`.
+#[repr(C)]
+struct FirstSteps {
+    evd_wait: unsafe extern "C" fn(
+        DAT_EVD_HANDLE,
+        DAT_TIMEOUT,
+        DAT_COUNT,
+        *mut DAT_EVENT,
+        *mut DAT_COUNT,
+        &mut Sleep,
+    ) -> DAT_RETURN,
+    cno_wait:
+        unsafe extern "C" fn(DAT_HANDLE, DAT_TIMEOUT, *mut DAT_HANDLE, &mut Sleep) -> DAT_RETURN,
+}
+
+/// For the provider table's `extension`.
+pub fn first_steps<T: Transport>() -> *mut c_void {
+    let steps: &'static _ =
+        const { &FirstSteps { evd_wait: evd_wait::<T>, cno_wait: cno_wait::<T> } };
+    ptr::from_ref(steps).cast_mut().cast()
+}
+
+unsafe extern "C" fn evd_wait<T: Transport>(
+    evd: DAT_EVD_HANDLE,
+    timeout: DAT_TIMEOUT,
+    threshold: DAT_COUNT,
+    event: *mut DAT_EVENT,
+    more: *mut DAT_COUNT,
+    sleep: &mut Sleep,
+) -> DAT_RETURN {
+    guarded(|| {
+        // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table.
+        let (evd, mut event, more) =
+            unsafe { (Handle::trust(evd), Out::from_c(event, 4)?, Argument::from_c(more, 5)?) };
+        let report = move |waited: Result<Waited>| {
+            offer(more, waited.as_ref().map_or(0, |waited| waited.more))?;
+            waited?.write(event.room())
+        };
+        match Evd::<T>::wait(evd, timeout, threshold) {
+            Ok(Began::Blocked(wait)) => {
+                without_cancellation(|| sleep.begin(wait, move |waited| report(Ok(waited))))
+            }
+            Ok(Began::Over(waited)) => report(Ok(waited)),
+            Err(error) => report(Err(error)),
+        }
+    })
+}
+
+unsafe extern "C" fn cno_wait<T: Transport>(
+    cno: DAT_CNO_HANDLE,
+    timeout: DAT_TIMEOUT,
+    evd: *mut DAT_EVD_HANDLE,
+    sleep: &mut Sleep,
+) -> DAT_RETURN {
+    let traced = |result| trace("cno_wait", super::code(result));
+    let begin = || {
+        // SAFETY: DAT's contract with the consumer.
+        let arguments =
+            Cno::<T>::find(cno).and_then(|cno| Ok((cno, unsafe { Out::from_c(evd, 3) }?)));
+        let (cno, evd) = arguments.inspect_err(|&error| traced(Err(error)))?;
+        let report = move |outcome: Result<Option<Handle>>| {
+            traced(outcome.map(drop));
+            evd.set(outcome.unwrap_or(None).map_or(DAT_HANDLE_NULL, Handle::raw))?;
+            outcome.map(drop)
+        };
+        match cno.wait(timeout) {
+            Ok(wait) => sleep.begin(wait, report),
+            Err(error) => report(Err(error)),
+        }
+    };
+    controlled(begin)
+}
+
+/// A wait, and what gives its outcome to the consumer.
+struct Call<W, R> {
+    wait: W,
+    report: R,
+}
+
+impl Sleep {
+    /// If the wait must sleep, the result means nothing, and a later step gives the call's.
+    fn begin<W: Wait, R>(&mut self, wait: W, report: R) -> Result<()>
+    where
+        R: FnOnce(W::Outcome) -> Result<()>,
+    {
+        self.resume = Some(resume::<W, R>);
+        self.abandon = Some(abandon::<W, R>);
+        self.step(Box::new(Call { wait, report }), None)
+    }
+
+    fn step<W: Wait, R>(&mut self, mut call: Box<Call<W, R>>, woken: Option<Woken>) -> Result<()>
+    where
+        R: FnOnce(W::Outcome) -> Result<()>,
+    {
+        if let Some(outcome) = call.wait.step(woken) {
+            return (call.report)(outcome);
+        }
+        self.set = call.wait.descriptors().map(|descriptor| libc::pollfd {
+            // ppoll skips a negative number.
+            fd: descriptor.map_or(-1, |descriptor| descriptor.as_raw_fd()),
+            events: libc::POLLIN,
+            revents: 0,
+        });
+        self.timeout = time_left(call.wait.deadline()).map_or(ptr::null(), |left| {
+            self.time_left = left;
+            &raw const self.time_left
+        });
+        self.call = Box::into_raw(call).cast();
+        Ok(())
+    }
+}
+
+/// `error` is ppoll's `errno`, or 0.
+///
+/// # Safety
+/// `sleep.call` is a `Call<W, R>` from [`Sleep::step`].
+unsafe extern "C" fn resume<W: Wait, R>(sleep: &mut Sleep, error: c_int) -> DAT_RETURN
+where
+    R: FnOnce(W::Outcome) -> Result<()>,
+{
+    let step = || {
+        // SAFETY: the caller's promise.
+        let call = unsafe { Box::<Call<W, R>>::from_raw(std::mem::take(&mut sleep.call).cast()) };
+        let woken = match error {
+            0 => Ok(sleep.set.map(|descriptor| descriptor.revents != 0)),
+            _ => Err(sleep_error(Errno::from_raw_os_error(error))),
+        };
+        sleep.step(call, Some(woken))
+    };
+    controlled(step)
+}
+
+/// The thread was cancelled in its sleep, or jumped out of it.
+///
+/// # Safety
+/// `call` is a `Call<W, R>` from [`Sleep::step`], which is not used again.
+unsafe extern "C" fn abandon<W, R>(call: *mut c_void) {
+    let give_up = || {
+        // SAFETY: the caller's promise.
+        drop(unsafe { Box::<Call<W, R>>::from_raw(call.cast()) });
+        Ok(())
+    };
+    controlled(give_up);
+}
