@@ -91,6 +91,8 @@ pub struct Features {
     /// Every request yields a completion, signalled or not. For a device whose flush is incomplete,
     /// that is the only way to tell which unsignalled ones succeeded.
     pub reports_suppressed: bool,
+    /// The device may flush work and never report why the connection has ended.
+    pub flushes_silently: bool,
     /// `flow=credits` is in force.
     pub credits: bool,
 }

@@ -95,7 +95,8 @@ fn requests_to_a_closed_peer_end_and_its_sends_are_still_delivered() {
             // The kernel takes the first send, since only that tells it that the peer has gone.
             let is_taken = byte == 1 && !answers_with_a_read;
             assert_eq!(status, if is_taken { DAT_DTO_SUCCESS } else { DAT_DTO_ERR_FLUSHED });
-            thread::sleep(Duration::from_millis(5));
+            // Over a second passes between the first flush and the last receive.
+            thread::sleep(Duration::from_millis(400));
         }
         take_held(&side, 5);
         side.sees(DAT_CONNECTION_EVENT_DISCONNECTED);

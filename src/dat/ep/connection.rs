@@ -156,6 +156,9 @@ impl<T: Transport> Ep<T> {
     /// bad local key, and the endpoint must not stay connected on a dead queue pair. Called under an
     /// EVD's lock.
     pub(in crate::dat) fn note_flush(&self) {
+        if !self.core.ia.features.flushes_silently {
+            return;
+        }
         self.flush_deadline.lock().get_or_insert_with(|| {
             let deadline = Instant::now() + FLUSH_GRACE;
             self.core.ia.clock.set_alarm(deadline, self.this.clone());

@@ -208,6 +208,7 @@ fn attributes(address: SocketAddr, tuning: &Tuning) -> Attributes {
             invalidation: true,
             read_sink_is_remote: false,
             reports_suppressed: false,
+            flushes_silently: false,
             credits: false,
         },
     }

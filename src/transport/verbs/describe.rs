@@ -67,6 +67,7 @@ pub fn describe(device: &Device, found: &Found, parameters: &Parameters) -> Resu
             invalidation: reliable && device.windows.bound_to_channel,
             read_sink_is_remote: device.is_iwarp,
             reports_suppressed: device.is_soft_iwarp,
+            flushes_silently: true,
             credits,
         },
     })
