@@ -34,8 +34,11 @@ fn check(library: &Path) -> Result<(), String> {
     if sources.is_empty() {
         return Err(format!("{} lists no sources", dep_info.display()));
     }
-    for source in sources {
-        if modified(&source)? > built {
+    // `cargo test` may run a build script again, which rewrites the files that it generates. The
+    // script's own inputs are listed too, so those files need no check.
+    let generated = library.with_file_name("build");
+    for source in sources.iter().filter(|source| !source.starts_with(&generated)) {
+        if modified(source)? > built {
             return Err(format!("it is older than {}", source.display()));
         }
     }
@@ -81,6 +84,12 @@ mod tests {
         write_at(&last, 30);
         assert_eq!(refusal(), format!("it is older than {}", last.display()));
         write_at(&library, 40);
+        assert_eq!(check(&library), Ok(()));
+
+        fs::create_dir(folder.path().join("build")).unwrap();
+        write_at(&folder.path().join("build/a.rs"), 50);
+        let rule = format!("{x}: {a} {}\n", a.replace("a.rs", "build/a.rs"));
+        fs::write(library.with_extension("d"), rule).unwrap();
         assert_eq!(check(&library), Ok(()));
     }
 }
