@@ -87,20 +87,19 @@ fn the_last_word_lands_last_with_credits() {
     watch_writes(pair_on(&crate::credits::entry(), widen));
 }
 
-/// The writes outrun the peer, and the source changes as soon as the last has completed.
+/// The source changes as soon as the second write has completed. On soft-iWARP the first is then
+/// still in the socket if the link has a delay, which `tests/lab/iwarp-suite` gives it.
 fn a_suppressed_write_has_taken_its_data_when_a_later_one_completes() {
-    const WRITES: usize = 48;
-    const LENGTH: usize = 64 << 10;
+    const LENGTH: usize = 16 << 10;
     let (client, server) = pair();
-    let (source, sink) = (client.ia.buffer(LENGTH), server.ia.buffer(WRITES * LENGTH));
-    source.put(0, &pattern(3, LENGTH));
-    for index in 0..WRITES {
-        let to = Dto::Write(sink.remote(index * LENGTH..(index + 1) * LENGTH));
-        let flags = if index + 1 < WRITES { SUPPRESS } else { 0 };
-        client.ep.post(to, source.at(0..LENGTH), 1, flags).ok();
+    let (source, sink) = (client.ia.buffer(LENGTH), server.ia.buffer(LENGTH));
+    for seed in 0..4 {
+        let bytes = source.put(0, &pattern(seed, LENGTH));
+        client.ep.post(Dto::Write(sink.remote(0..LENGTH)), bytes, 1, SUPPRESS).ok();
+        client.ep.write(client.buffer.at(0..8), server.buffer.remote(0..8), 2).ok();
+        client.requests.completes(2, 8);
+        source.put(0, &[0; LENGTH]);
+        client.tell(&server, b"all is placed");
+        sink.holds(0, &pattern(seed, LENGTH));
     }
-    client.requests.completes(1, LENGTH);
-    source.put(0, &[0; LENGTH]);
-    client.tell(&server, b"all is placed");
-    (0..WRITES).for_each(|index| sink.holds(index * LENGTH, &pattern(3, LENGTH)));
 }

@@ -1,4 +1,5 @@
-/* What Intel MPI 2018 needs preloaded in order to start DAPL, whichever the provider. */
+/* What Intel MPI 2018 needs preloaded in order to start DAPL, on the stock provider too:
+ * `baselines shim` shows both. */
 #define _GNU_SOURCE
 #include <stdlib.h>
 #include <string.h>
