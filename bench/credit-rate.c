@@ -172,12 +172,13 @@ int main(int count, char **words) {
         int first = round % 2, pair = round / 2 % (LINKS / 2);
         rates[first][round] = stream(of_entry[first][pair]);
         rates[!first][round] = stream(of_entry[!first][pair]);
-        ratios[round] = rates[1][round] / rates[0][round];
+        ratios[round] = rates[0][round] / rates[1][round];
     }
     printf("Messages a second: %d rounds of %ld x %d bytes, %d receives posted, %d in flight\n",
            rounds, messages, SIZE, RECEIVES, AHEAD);
     summarise(words[1], rates[0], rounds, 0);
     summarise(words[2], rates[1], rounds, 0);
+    printf("Time for a message, %s divided by %s:\n", words[2], words[1]);
     summarise("ratio", ratios, rounds, 3);
     return 0;
 }

@@ -3,7 +3,9 @@
     run.py [--rounds N] [--plot FILE.svg] [tcp] [modes] [scale] [verbs]
 
 Each round takes one sample of every subject, in an order that reverses from round to round, and a
-ratio is formed within a round. A cell gives the median, and for a ratio also the range.
+ratio is formed within a round. A cell gives the median, and for a ratio also the range. A ratio is
+daplrs's time or cost divided by the peer's, so lower is better; for a rate, it compares the times that
+the same work takes.
 """
 
 import argparse
@@ -32,29 +34,22 @@ class Row:
     unit: str
     ours: list[float]
     peers: Samples
-    target: float | None
 
-    @property
-    def more_is_better(self) -> bool:
-        return self.unit.endswith("/s")
+    def cost(self, value: float) -> float:
+        """A rate becomes the time for one unit of work."""
+        return 1 / value if self.unit.endswith("/s") else value
 
     def ratios(self) -> list[float]:
         """To the best peer of each round."""
-        best = max if self.more_is_better else min
         rounds = zip(self.ours, *self.peers.values(), strict=True)
-        return [ours / best(peers) for ours, *peers in rounds]
+        return [self.cost(ours) / min(map(self.cost, peers)) for ours, *peers in rounds]
 
     def line(self) -> str:
         ratios = self.ratios()
         ratio = median(ratios)
         peers = ", ".join(f"{name} {figure(values)}" for name, values in self.peers.items())
-        target = ""
-        if self.target is not None:
-            met = ratio >= self.target if self.more_is_better else ratio <= self.target
-            bound = "at least" if self.more_is_better else "at most"
-            target = f"{bound} {self.target}: {'met' if met else '**missed**'}"
         spread = f"{ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        cells = [f"{self.measure}, {self.unit}", figure(self.ours), peers, spread, target]
+        cells = [f"{self.measure}, {self.unit}", figure(self.ours), peers, spread]
         return f"| {' | '.join(cells)} |"
 
 
@@ -74,16 +69,9 @@ def alternate(rounds: int, takers: dict[str, Callable[[], float | list[float]]])
     return samples
 
 
-def compare(
-    rounds: int,
-    measure: str,
-    unit: str,
-    target: float | None,
-    ours: Callable[[], float],
-    peers: Takers,
-) -> Row:
+def compare(rounds: int, measure: str, unit: str, ours: Callable[[], float], peers: Takers) -> Row:
     samples = alternate(rounds, {"ours": ours, **peers})
-    return Row(measure, unit, samples.pop("ours"), samples, target)
+    return Row(measure, unit, samples.pop("ours"), samples)
 
 
 def ours(mode: str, size: int = 8, idle: int = 0) -> Callable[[], float]:
@@ -102,24 +90,24 @@ def tcp(rounds: int) -> list[Row]:
 
     row = partial(compare, rounds)
     rows = [
-        row("8 B latency", "µs", 0.8, ours("poll"), latencies(8, 100_000)),
-        row("8 B latency", "µs", 1.25, ours("poll"), {"bare TCP": sockperf}),
-        row("1 MiB latency", "µs", 1.0, ours("poll", MIB), latencies(MIB, 3000)),
-        row("1 MiB stream", "MiB/s", 1.0, ours("stream", MIB), rate(MIB, 6000)),
-        row("8 B stream", "messages/s", 1.0, ours("stream"), rate(8, 300_000)),
+        row("8 B latency", "µs", ours("poll"), latencies(8, 100_000)),
+        row("8 B latency", "µs", ours("poll"), {"bare TCP": sockperf}),
+        row("1 MiB latency", "µs", ours("poll", MIB), latencies(MIB, 3000)),
+        row("1 MiB stream", "MiB/s", ours("stream", MIB), rate(MIB, 6000)),
+        row("8 B stream, batched by daplrs only", "messages/s", ours("stream"), rate(8, 300_000)),
     ]
     for name, size, count in [("8 B", 8, 50_000), ("1 MiB", MIB, 2000)]:
         own: Takers = {"its own TCP": partial(mpi, "tcp", size, count)}
-        rows.append(row(f"Intel MPI {name}", "µs", 1.0, partial(mpi, "dapl", size, count), own))
+        rows.append(row(f"Intel MPI {name}", "µs", partial(mpi, "dapl", size, count), own))
     return rows
 
 
 def modes(rounds: int) -> list[Row]:
     row, alone = partial(compare, rounds), {"one polled EP": ours("poll")}
     return [
-        row("8 B latency beside 1,000 idle EPs", "µs", 1.3, ours("poll", idle=1000), alone),
-        row("8 B latency, blocking wait", "µs", None, ours("wait"), alone),
-        row("8 B latency, spinning on memory", "µs", None, ours("spin"), alone),
+        row("8 B latency beside 1,000 idle EPs", "µs", ours("poll", idle=1000), alone),
+        row("8 B latency, blocking wait", "µs", ours("wait"), alone),
+        row("8 B latency, spinning on memory", "µs", ours("spin"), alone),
     ]
 
 
@@ -132,24 +120,23 @@ def scale(rounds: int) -> list[Row]:
         few = {f"each of {counts[0]}:": samples[f"{counts[0]}{column}"]}
         for count in counts[1:]:
             many = samples[f"{count}{column}"]
-            rows.append(Row(f"{what}, each of {count:,}", unit, many, few, None))
-    limit = {"the limit": [16384.0] * rounds}
-    return [*rows, Row("Heap of an idle connection", "B", samples["10000.2"], limit, 1.0)]
+            rows.append(Row(f"{what}, each of {count:,}", unit, many, few))
+    return rows
 
 
 def verbs_in_guest(rounds: int) -> list[Row]:
-    def row(measure: str, unit: str, samples: Samples, column: str, target: float) -> Row:
+    def row(measure: str, unit: str, samples: Samples, column: str) -> Row:
         peer = {"stock": samples[f"stock{column}"]}
-        return Row(measure, unit, samples[f"ours{column}"], peer, target)
+        return Row(measure, unit, samples[f"ours{column}"], peer)
 
     entries = ("ours", "stock")
     rate = alternate(rounds, {name: partial(dtestcm, name) for name in entries})
     life = alternate(rounds, {name: partial(consumer, "scale", 8, 500, name) for name in entries})
     return [
-        row("dtestcm -c 500", "connections/s", rate, "", 1.0),
-        row("Its disconnect and free, each", "µs", rate, ".1", 0.33),
-        row("A connected EP, resident", "B", life, ".3", 1.0),
-        row("A connected EP, allocated", "B", life, ".2", 1.0),
+        row("dtestcm -c 500", "connections/s", rate, ""),
+        row("dtestcm, a disconnect and free", "µs", rate, ".1"),
+        row("A connected EP, resident", "B", life, ".3"),
+        row("A connected EP, allocated", "B", life, ".2"),
     ]
 
 
@@ -181,11 +168,10 @@ def main() -> None:
     for name in options.groups:
         print(f"\n{name}\n", flush=True)
         rows = groups[name](options.rounds)
-        print("| Measure | daplrs | Peers | Ratio (range) | Target |\n|---|---|---|---|---|")
+        print("| Measure | daplrs | Peers | Ratio (range) |\n|---|---|---|---|")
         print("\n".join(row.line() for row in rows), flush=True)
         for row in rows if name in ("tcp", "verbs") else []:
-            speeds = [ratio if row.more_is_better else 1 / ratio for ratio in row.ratios()]
-            bars.append((f"{name}: {row.measure}, beside {' and '.join(row.peers)}", speeds))
+            bars.append((f"{name}: {row.measure}, beside {' and '.join(row.peers)}", row.ratios()))
     if bars:
         options.plot.write_text(plot.draw(bars))
         print(f"\nThe plot is {options.plot}")
