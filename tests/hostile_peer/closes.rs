@@ -1,6 +1,10 @@
 //! What becomes of completed sends when their connection ends before they are received.
 
-use std::{net::Shutdown, process, thread, time::Duration};
+use std::{
+    net::Shutdown,
+    process, thread,
+    time::{Duration, Instant},
+};
 
 use support::*;
 
@@ -130,13 +134,20 @@ fn a_peer_that_discards_our_sends_still_has_its_own_delivered() {
 fn a_closing_adapter_waits_for_a_slow_peer() {
     let victim = Victim::new();
     let (peer, side) = victim.admit(false);
+    // The provider sees progress only when TCP reopens the window, which it does after a share of the
+    // receive buffer has been read. Left to itself, that buffer grows to megabytes.
+    socket2::SockRef::from(&peer.socket).set_recv_buffer_size(2 * CHUNK).unwrap();
     let completed = fill_the_socket(&side);
+    let start = Instant::now();
     thread::scope(|scope| {
-        scope.spawn(|| victim.ia.close(DAT_CLOSE_ABRUPT_FLAG).ok());
-        for index in 0..completed {
-            thread::sleep(Duration::from_secs(4) / completed);
-            hear_chunk(&peer, index);
-        }
+        scope.spawn(|| {
+            for index in 0..completed {
+                thread::sleep(Duration::from_secs(4) / completed);
+                hear_chunk(&peer, index);
+            }
+        });
+        victim.ia.close(DAT_CLOSE_ABRUPT_FLAG).ok();
+        assert!(start.elapsed() > Duration::from_millis(2500), "the peer was not slow enough");
     });
     assert_eq!(times_logged(&["has not taken all"]), 0);
 }
