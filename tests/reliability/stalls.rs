@@ -2,7 +2,10 @@
 //! tests/lab/memcheck runs these under valgrind too.
 
 use std::{
-    sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -83,13 +86,20 @@ fn a_read_that_stalls_on_its_list_survives_a_free() {
 }
 
 fn calls_that_stall_anywhere_survive_a_free() {
+    // `fabric` allocates, so a handler that has interrupted malloc must not call it.
+    static LIMIT: OnceLock<Duration> = OnceLock::new();
+    LIMIT.get_or_init(|| Duration::from_millis(fabric().pick(5, 50, 50)));
     extern "C" fn on_signal(_: i32) {
-        stall(Duration::from_millis(fabric().pick(5, 50, 50)));
+        stall(*LIMIT.wait());
     }
     handle(libc::SIGUSR1, on_signal);
     let ia = Ia::open();
     let until_freed = |call: &(dyn Fn() -> Status + Sync), free: &dyn Fn()| {
-        let repeat = || while call().kind() != DAT_INVALID_HANDLE {};
+        let stalls = STALLS.load(SeqCst);
+        let repeat = || {
+            while call().kind() != DAT_INVALID_HANDLE {}
+            assert!(STALLS.load(SeqCst) > stalls, "{:?} came before the free", call());
+        };
         // SAFETY: the thread runs until the free.
         let signal = |thread| assert_eq!(unsafe { libc::pthread_kill(thread, libc::SIGUSR1) }, 0);
         free_under(&ia, repeat, signal, free);
