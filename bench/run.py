@@ -4,8 +4,8 @@
 
 Each round takes one sample of every subject, in an order that reverses from round to round, and a
 ratio is formed within a round. A cell gives the median, and for a ratio also the range. A ratio is
-daplrs's time or cost divided by the peer's, so lower is better; for a rate, it compares the times that
-the same work takes.
+daplrs's time or cost divided by the peer's, so lower is better; for a rate, it compares the times
+that the same work takes.
 """
 
 import argparse

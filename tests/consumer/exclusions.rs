@@ -19,7 +19,11 @@ const ON_FABRICS: &[(&str, &[Fabric], &str)] = &[
         &[Roce, Iwarp],
         "one guest has no RoCE packet to look at, and siw does not mark its socket",
     ),
-    ("other_services::", &[Iwarp], "a text greeting makes siw crash the kernel, in siw_cm_upcall"),
+    (
+        "other_services::a_port_of_another_service_gives_a_non_peer_rejection",
+        &[Iwarp],
+        "a text greeting makes siw crash the kernel, with rping too",
+    ),
     ("transfers::a_send_waits_for_a_late_receive", &[Iwarp], "iWARP ends the connection instead"),
     ("extensions::a_write_with_immediate_uses_up_a_receive", &[Iwarp], "it has no immediates"),
     ("extensions::atomics_return_the_old_value", &[Iwarp], "it has no atomics"),
@@ -69,6 +73,10 @@ pub fn changes_the_system(test: &str) -> bool {
 pub fn reason(test: &str) -> Option<&'static str> {
     if changes_the_system(test) && !in_guest() {
         return Some("it changes the system, so it runs only in the guest");
+    }
+    // For tests/lab/baselines, which shows an excluded test's failure beside that of plain verbs.
+    if in_guest() && std::env::var_os("DAPL_TEST_EXCLUDED").is_some() {
+        return None;
     }
     let row = ON_FABRICS.iter().find(|row| names(row.0, test))?;
     row.1.contains(&fabric()).then_some(row.2)

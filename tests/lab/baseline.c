@@ -5,6 +5,7 @@
  * Each trial has a new connection from ADDRESS to itself. A case says how many showed its fault. */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
+#include <errno.h>
 #include <poll.h>
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
@@ -15,6 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -40,6 +42,7 @@ static struct sockaddr_in address = {.sin_family = AF_INET};
 static struct ibv_pd *pd;
 static enum speaker first;
 static bool is_connected;
+static int post_error;
 /* What the last trial saw, for the report. */
 static const char *seen;
 
@@ -89,7 +92,7 @@ static void post_with_key(struct end *end, int opcode, struct ibv_sge local, siz
     struct ibv_send_wr *refused, wr = {
         .wr_id = opcode, .sg_list = list, .num_sge = 1, .opcode = opcode, .send_flags = flags,
         .wr.rdma = {(uintptr_t)peer->bytes + offset, key}};
-    ibv_post_send(end->id->qp, &wr, &refused);
+    post_error = ibv_post_send(end->id->qp, &wr, &refused) ? errno : 0;
 }
 
 static void post(struct end *end, int opcode, struct ibv_sge local, size_t offset, int flags) {
@@ -130,6 +133,16 @@ static void *serve(void *unused) {
     if (next_event(&server) == RDMA_CM_EVENT_ESTABLISHED && first == SERVER)
         post(&server, IBV_WR_SEND, piece(&server, 8, 8), 0, 0);
     return unused;
+}
+
+static void begin_listening(void) {
+    struct rdma_cm_id *listener;
+    client = server = (struct end){0};
+    address.sin_port = htons(20000 + getpid() % 10000);
+    NEED((client.events = rdma_create_event_channel()) && (server.events = rdma_create_event_channel()));
+    NEED(!rdma_create_id(server.events, &listener, NULL, RDMA_PS_TCP));
+    NEED(!rdma_bind_addr(listener, (struct sockaddr *)&address) && !rdma_listen(listener, 8));
+    NEED(listener->verbs && (pd = ibv_alloc_pd(listener->verbs)));
 }
 
 /* `first` sends a message as soon as it is connected. */
@@ -221,6 +234,25 @@ static bool first_frame(void) {
     post(&client, IBV_WR_RDMA_WRITE, piece(&client, 0, 8), 64, 0);
     NEED(succeeds(&server));
     return true;
+}
+
+static void *send_at_low_priority(void *unused) {
+    NEED(!sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0}));
+    post(&client, IBV_WR_SEND, piece(&client, 0, 8192), 0, IBV_SEND_SIGNALED);
+    return unused;
+}
+
+/* The server disconnects as soon as it has the message, which on one processor is within the post. */
+static bool early_close(void) {
+    pthread_t thread;
+    struct ibv_cq *cq;
+    void *context;
+    /* The accept is over, so the message cannot be overlooked. */
+    post_receive(&server, piece(&server, 0, 8192));
+    NEED(!ibv_req_notify_cq(server.cq, 0) && !pthread_create(&thread, NULL, send_at_low_priority, NULL));
+    NEED(!ibv_get_cq_event(server.wakeups, &cq, &context) && succeeds(&server) && !rdma_disconnect(server.id));
+    pthread_join(thread, NULL);
+    return ends_otherwise(&client, IBV_WC_SUCCESS);
 }
 
 /* Returns when the server has placed all that the client has posted. */
@@ -335,6 +367,23 @@ static bool unmarked(void) {
     return system(command) != 0;
 }
 
+/* The child uses nothing of its parent's but the device context, which librdmacm gives it. */
+static bool forked(void) {
+    int status;
+    pid_t child = fork();
+    if (child == 0) {
+        begin_listening();
+        connect_ends();
+        post(&client, IBV_WR_RDMA_WRITE, piece(&client, 0, 8), 0, 0);
+        bool is_refused = post_error == EACCES;
+        dismiss(&client);
+        dismiss(&server);
+        _exit(is_refused);
+    }
+    NEED(waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) < 2);
+    return WEXITSTATUS(status);
+}
+
 static const struct {
     const char *name;
     bool (*shows_fault)(void);
@@ -345,6 +394,7 @@ static const struct {
     {"window-bounds", window_bounds, NOBODY, "a window's key reads outside its range"},
     {"server-first", server_first, SERVER, "the connect fails if the server sends at once"},
     {"first-frame", first_frame, CLIENT, "the client's first message arrives only with its second"},
+    {"early-close", early_close, NOBODY, "a send that arrived fails if its receiver disconnects at once"},
     {"lent-pages", lent_pages, NOBODY, "an unsignalled write carries bytes stored after a later completion"},
     {"freed-source", freed_source, NOBODY, "a read fetches bytes stored after their region was freed"},
     {"freed-sink", freed_sink, NOBODY, "a read is placed after its region was freed"},
@@ -355,6 +405,7 @@ static const struct {
     {"refused-read", refused_read, NOBODY, "a refused read gives no remote access error"},
     {"bad-local-key", bad_local_key, NOBODY, "a bad local key gives no local protection error"},
     {"short-receive", short_receive, NOBODY, "too short a receive gives no local length error"},
+    {"forked", forked, NOBODY, "a forked child may not post on a connection of its own"},
     {"unmarked", unmarked, NOBODY, "the TCP socket lacks the type of service that was asked for"},
 };
 
@@ -375,7 +426,6 @@ static void run(size_t index, int trials) {
 }
 
 int main(int count, char **arguments) {
-    struct rdma_cm_id *listener;
     if (count < 4 || inet_pton(AF_INET, arguments[1], &address.sin_addr) != 1) {
         fputs("usage: baseline ADDRESS TRIALS CASE...\n", stderr);
         for (size_t index = 0; index < COUNT(cases); index++)
@@ -384,11 +434,7 @@ int main(int count, char **arguments) {
     }
     /* Soft-iWARP raises it in a post whose peer has gone. */
     signal(SIGPIPE, SIG_IGN);
-    address.sin_port = htons(20000 + getpid() % 10000);
-    NEED((client.events = rdma_create_event_channel()) && (server.events = rdma_create_event_channel()));
-    NEED(!rdma_create_id(server.events, &listener, NULL, RDMA_PS_TCP));
-    NEED(!rdma_bind_addr(listener, (struct sockaddr *)&address) && !rdma_listen(listener, 8));
-    NEED(listener->verbs && (pd = ibv_alloc_pd(listener->verbs)));
+    begin_listening();
     for (int named = 3; named < count; named++) {
         size_t index = 0;
         while (index < COUNT(cases) && strcmp(cases[index].name, arguments[named])) index++;

@@ -4,12 +4,13 @@
 passed=0 failed=0
 case_log=$(mktemp)
 
-# check NAME COMMAND...: one case. Its output is shown if it fails.
+# check NAME COMMAND...: one case. Its output is shown if it fails, and its retries if it passes.
 check() {
-  local started=$SECONDS
+  local started=$SECONDS line
   if "${@:2}" >"$case_log" 2>&1 </dev/null; then
     passed=$((passed + 1)) && echo "ok    $1 ($((SECONDS - started)) s)"
-    grep '^again ' "$case_log" | sed 's/^/      /'
+    # No grep, because starting a program is slow in the guest.
+    while read -r line; do [[ $line != 'again '* ]] || echo "      $line"; done <"$case_log"
   else
     failed=$((failed + 1)) && echo "FAIL  $1" && tail -n 30 "$case_log" | sed 's/^/      /'
   fi
