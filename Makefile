@@ -40,15 +40,15 @@ READY := all packages-test
 PAGES := docs/configuration.md docs/daplrs.7
 
 # Each name here has a target suite-NAME below.
-LINT_SUITES := rustfmt clippy shellcheck ruff mypy header tables
+LINT_SUITES := rustfmt clippy shellcheck ruff mypy header tables imports
 FAST_SUITES := cargo tcp-stock
 # These need no guest either, but take longer or download Intel MPI.
-HOST_SUITES := tcp-mpi tcp-capture memcheck models install compat
-GUEST_SUITES := overhead dtest-rs pair consumer device-faults link-faults verbs iwarp tcp-interop \
-	compat-devices
+HOST_SUITES := tcp-mpi tcp-capture memcheck models fuzz install compat
+GUEST_SUITES := overhead dtest-rs pair consumer device-faults link-faults verbs verbs-seam \
+	iwarp tcp-interop compat-devices
 TEST_SUITES := $(LINT_SUITES) $(FAST_SUITES) $(HOST_SUITES) $(GUEST_SUITES)
 # Only `make test-full` runs these.
-LONG_SUITES := memcheck-all soak
+LONG_SUITES := memcheck-all fuzz-long soak
 
 .PHONY: all demo test test-full test-fast test-host test-guest lint header tables bench soak \
 	install uninstall deb clean packages-test mpi-programs
@@ -100,6 +100,10 @@ suite-header: target/daplrs.h
 suite-tables: $(PAGES:%=target/%)
 	diff -u <(cat $(PAGES)) <(cat $^) || { echo 'A table is stale: run `make tables`.'; false; }
 
+# Only src/ffi may know DAT's C types.
+suite-imports:
+	! grep -rnE '\b(dat_sys|DAT_RETURN)\b' src crates --include='*.rs' --exclude-dir=ffi
+
 suite-cargo: $(READY)
 	$(CARGO) test --release --locked --workspace --no-fail-fast
 suite-tcp-stock: $(READY)
@@ -113,6 +117,8 @@ suite-memcheck: $(READY)
 	$(LAB)/memcheck
 suite-models: $(READY)
 	$(LAB)/models
+suite-fuzz: packages-test
+	fuzz/run 10
 suite-install: $(READY)
 	$(LAB)/install-suite
 suite-compat: $(READY)
@@ -132,6 +138,8 @@ suite-link-faults: $(READY)
 	$(LAB)/fault-suite links
 suite-verbs: $(READY) mpi-programs
 	$(LAB)/rdma-vm $(LAB)/verbs-suite stock mixed mpi
+suite-verbs-seam: $(READY)
+	$(LAB)/verbs-seam-suite
 suite-iwarp: $(READY)
 	$(LAB)/iwarp-suite
 suite-tcp-interop: $(READY)
@@ -141,6 +149,8 @@ suite-compat-devices: $(READY)
 
 suite-memcheck-all: $(READY)
 	$(LAB)/memcheck '*'
+suite-fuzz-long: packages-test
+	fuzz/run
 soak suite-soak: $(READY)
 	$(LAB)/soak
 

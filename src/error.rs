@@ -1,76 +1,201 @@
-//! The one error type: a DAT return code. Whoever knows the cause logs it in words.
+//! The one error type. `ffi::code` turns it into a DAT return code.
 #![forbid(unsafe_code)]
 
-use std::{collections::TryReserveError, fmt, io, num::NonZeroU32};
+use std::{collections::TryReserveError, io};
 
-use dat_sys::*;
+use rustix::io::Errno;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A `DAT_RETURN` other than `DAT_SUCCESS`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Error(NonZeroU32);
+/// Small enough for a post to return it in a register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// The object was freed while the call waited on it.
+    Aborted,
+    /// A bug of ours.
+    Internal,
+    /// By a signal.
+    Interrupted,
+    TimedOut,
+    /// A length does not suit the operation or its buffer.
+    Length,
+    /// This adapter lacks the feature.
+    NotSupported,
+    /// No adapter of ours has the feature.
+    NotImplemented,
+    /// No dat.conf entry of ours has the name.
+    NoSuchEntry,
+    /// Something else listens at the connection qualifier.
+    QualifierInUse,
+    /// No connection qualifier is free.
+    NoQualifier,
+    /// Something else listens at a common service point's port.
+    PortInUse,
+    /// A common service point was asked for another protocol than the adapter's.
+    ProtocolNotSupported,
+    /// The peer that asked to connect has given up.
+    PeerGone,
+    QueueFull,
+    /// An EVD that takes no completions has no event.
+    QueueEmpty,
+    /// An EVD that takes completions, or a CNO, has no event.
+    NothingPolled,
+    /// Two objects are of different protection zones.
+    ProtectionViolation,
+    Unprivileged(Privilege),
+    Invalid(Param),
+    InvalidAddress(AddressFault),
+    InvalidHandle(Role),
+    InvalidState(Conflict),
+    /// With the system's reason, where a system call or a verb has failed.
+    Exhausted(Resource, Option<Errno>),
+}
+
+const _: () = assert!(size_of::<Result<()>>() <= 8);
+
+/// The right that memory lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Privilege {
+    Read,
+    Write,
+    RdmaWrite,
+}
+
+/// The parameter that is invalid. Each entry point knows the positions of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Param {
+    /// The error names no parameter.
+    Unnamed,
+
+    Attributes,
+    Counter,
+    Depth,
+    Endpoint,
+    Evd,
+    Event,
+    Flags,
+    HardWatermark,
+    Length,
+    Mask,
+    /// The memory to be registered is at address 0, or is not mapped with the rights asked for.
+    Memory,
+    MemoryType,
+    Name,
+    /// Where a result goes.
+    Output,
+    PrivateData,
+    PrivateDataSize,
+    ProviderAttributes,
+    Pz,
+    Qualifier,
+    RemoteBuffer,
+    SegmentCount,
+    Segments,
+    Threshold,
+    Timeout,
+    Watermark,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AddressFault {
+    Malformed,
+    Unreachable,
+    Unsupported,
+}
+
+/// What a call wanted a handle for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Any,
+    Ia,
+    Pz,
+    Lmr,
+    Rmr,
+    Cno,
+    Ep,
+    Cr,
+    Srq,
+    Psp,
+    Rsp,
+    Csp,
+    AsyncEvd,
+    ConnectionEvd,
+    CrEvd,
+    ReceiveEvd,
+    RequestEvd,
+}
+
+/// The state that does not allow a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conflict {
+    Ep(EpState),
+    /// The endpoint's request EVD does not take bind completions.
+    EpRequestEvd,
+    EpNotReady,
+    EpHasNoPz,
+    EvdInUse,
+    /// It is the adapter's asynchronous EVD.
+    EvdIsAsync,
+    EvdHasWaiter,
+    EvdUnwaitable,
+    /// A threshold above 1, on an EVD whose posters choose which completions notify.
+    EvdNotifies,
+    /// A threshold above 1, on an EVD that wakes only for solicited messages.
+    EvdSolicited,
+    CnoInUse,
+    IaInUse,
+    LmrInUse,
+    PzInUse,
+    SrqInUse,
+    SrqFailed,
+}
+
+/// An endpoint's state, in DAT's words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EpState {
+    Unconnected,
+    Reserved,
+    PassiveConnectionPending,
+    TentativeConnectionPending,
+    ActiveConnectionPending,
+    CompletionPending,
+    Connected,
+    DisconnectPending,
+    Disconnected,
+}
+
+/// What has run out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resource {
+    Memory,
+    /// Descriptors, or the device itself.
+    Device,
+    Qp,
+    Cq,
+    Pd,
+    Mr,
+    Srq,
+}
 
 impl Error {
-    pub const ABORTED: Self = Self::plain(DAT_ABORT);
-    pub const INTERNAL: Self = Self::plain(DAT_INTERNAL_ERROR);
-    pub const INTERRUPTED: Self = Self::plain(DAT_INTERRUPTED_CALL);
-    pub const LENGTH: Self = Self::plain(DAT_LENGTH_ERROR);
-    pub const NOT_SUPPORTED: Self = Self::plain(DAT_MODEL_NOT_SUPPORTED);
-    pub const OUT_OF_MEMORY: Self = Self::resources(DAT_RESOURCE_MEMORY);
-    /// The peer that asked to connect has given up.
-    pub const PEER_GONE: Self = Self::address(DAT_INVALID_ADDRESS_UNREACHABLE);
-    pub const PORT_TAKEN: Self = Self::plain(DAT_CONN_QUAL_IN_USE);
-    pub const TIMED_OUT: Self = Self::plain(DAT_TIMEOUT_EXPIRED);
-    /// The memory given to `dat_lmr_create` is not mapped with the rights asked for.
-    pub const UNMAPPED: Self = Self::argument(3);
-    /// Without the error class bit: consumers compare the result of a poll with the bare constant.
-    pub const BARE_QUEUE_EMPTY: Self = Self(NonZeroU32::new(DAT_QUEUE_EMPTY).unwrap());
+    pub const OUT_OF_MEMORY: Self = Self::out_of(Resource::Memory);
+    /// For a call that lost a race with the freeing of an object that it names.
+    pub const FREED: Self = Self::InvalidHandle(Role::Any);
 
-    pub const fn new(kind: DAT_RETURN_TYPE, subtype: DAT_RETURN_SUBTYPE) -> Self {
-        Self(NonZeroU32::new(DAT_CLASS_ERROR | kind | subtype).unwrap())
+    pub const fn out_of(resource: Resource) -> Self {
+        Self::Exhausted(resource, None)
     }
 
-    pub const fn plain(kind: DAT_RETURN_TYPE) -> Self {
-        Self::new(kind, DAT_NO_SUBTYPE)
-    }
-
-    /// The call's argument at `position`, counted from 1, is invalid.
-    pub const fn argument(position: u32) -> Self {
-        let known = position >= 1 && position <= 10;
-        let subtype = if known { DAT_INVALID_ARG1 + position - 1 } else { DAT_NO_SUBTYPE };
-        Self::new(DAT_INVALID_PARAMETER, subtype)
-    }
-
-    pub const fn address(subtype: DAT_RETURN_SUBTYPE) -> Self {
-        Self::new(DAT_INVALID_ADDRESS, subtype)
-    }
-
-    pub const fn handle(subtype: DAT_RETURN_SUBTYPE) -> Self {
-        Self::new(DAT_INVALID_HANDLE, subtype)
-    }
-
-    pub const fn resources(subtype: DAT_RETURN_SUBTYPE) -> Self {
-        Self::new(DAT_INSUFFICIENT_RESOURCES, subtype)
-    }
-
-    pub const fn state(subtype: DAT_RETURN_SUBTYPE) -> Self {
-        Self::new(DAT_INVALID_STATE, subtype)
-    }
-
-    /// For `map_err`: logs that the system refused to do `what`, and reports a lack of resources.
+    /// For `map_err`: logs that the system refused to do `what`, and reports a lack of `resource`.
     pub fn lacking<E: Into<io::Error>>(
-        subtype: DAT_RETURN_SUBTYPE,
+        resource: Resource,
         what: &'static str,
     ) -> impl Fn(E) -> Self {
         move |cause| {
-            log::error!("cannot {what}: {}", cause.into());
-            Self::resources(subtype)
+            let cause = cause.into();
+            log::error!("cannot {what}: {cause}");
+            Self::Exhausted(resource, Errno::from_io_error(&cause))
         }
-    }
-
-    pub const fn code(self) -> DAT_RETURN {
-        self.0.get()
     }
 }
 
@@ -80,19 +205,13 @@ impl From<TryReserveError> for Error {
     }
 }
 
-impl fmt::Debug for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#010x}", self.code())
-    }
-}
-
 /// Fails with `error` unless `condition` holds.
 #[inline(always)]
 pub fn ensure(condition: bool, error: Error) -> Result<()> {
     if condition { Ok(()) } else { rarely(Err(error)) }
 }
 
-/// Tells the compiler to keep the branch that yields `value` off the straight path.
+/// Marks the branch that yields `value` as unlikely.
 #[cold]
 #[inline(always)]
 pub fn rarely<V>(value: V) -> V {

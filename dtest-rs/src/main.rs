@@ -24,7 +24,6 @@ mod sys;
 use std::process::ExitCode;
 
 use clap::Parser;
-
 use cli::{Cli, Command};
 
 fn main() -> ExitCode {

@@ -55,7 +55,7 @@ pub fn warn_once(warning: String) {
 
 /// The timeout and the number of attempts for resolving an address or a route.
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct RetryPolicy {
     pub timeout_ms: u32,
     pub attempts: u32,
 }
@@ -67,13 +67,13 @@ pub struct Tuning {
     pub max_depth: Option<u32>,
     pub max_mtu: u32,
     pub type_of_service: Option<u8>,
-    pub address: Patience,
-    pub route: Patience,
+    pub address: RetryPolicy,
+    pub route: RetryPolicy,
 }
 
 impl Tuning {
     pub fn from_environment() -> Self {
-        let patience = |timeout: Variable, attempts: Variable| Patience {
+        let policy = |timeout: Variable, attempts: Variable| RetryPolicy {
             timeout_ms: timeout.read(),
             attempts: attempts.read(),
         };
@@ -82,8 +82,8 @@ impl Tuning {
             max_depth: Some(DAPL_WR_MAX.read()).filter(|&depth| depth != 0),
             max_mtu: 1 << DAPL_IB_MTU.read().ilog2(),
             type_of_service: u8::try_from(DAPL_CM_TOS.read()).ok().filter(|&tos| tos != 0),
-            address: patience(DAPL_CM_ARP_TIMEOUT_MS, DAPL_CM_ARP_RETRY_COUNT),
-            route: patience(DAPL_CM_ROUTE_TIMEOUT_MS, DAPL_CM_ROUTE_RETRY_COUNT),
+            address: policy(DAPL_CM_ARP_TIMEOUT_MS, DAPL_CM_ARP_RETRY_COUNT),
+            route: policy(DAPL_CM_ROUTE_TIMEOUT_MS, DAPL_CM_ROUTE_RETRY_COUNT),
         }
     }
 

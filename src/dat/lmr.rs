@@ -9,89 +9,91 @@ use std::{
     },
 };
 
-use dat_sys::*;
+use bitflags::bitflags;
 
 use super::{
-    event::Opaque,
     ia::Ia,
     keys::{Extent, Key},
-    object::{Core, Held, Object, Used},
+    object::{Header, InUse, Object, Releasable},
     pz::Pz,
 };
 use crate::{
-    error::{Error, Result, ensure},
-    handle::Handle,
-    transport::{Access, Features, Keys, Segment, Transport},
+    error::{Conflict, Error, Param, Result, Role, ensure},
+    handle::{Handle, Kind},
+    transport::{Access, ConsumerRange, Features, Keys, Sge, Transport},
 };
 
-/// Without any of these, the consumer is given no remote key.
-const REMOTE: DAT_MEM_PRIV_FLAGS =
-    DAT_MEM_PRIV_REMOTE_READ_FLAG | DAT_MEM_PRIV_REMOTE_WRITE_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC;
+bitflags! {
+    /// What the consumer allows on an LMR or an RMR.
+    #[derive(Clone, Copy)]
+    pub struct Privileges: u32 {
+        const LOCAL_READ = 0x1;
+        const REMOTE_READ = 0x2;
+        const LOCAL_WRITE = 0x10;
+        const REMOTE_WRITE = 0x20;
+        const REMOTE_ATOMIC = 0x40;
+    }
+}
 
-pub type SharedMemoryId = [std::ffi::c_char; DAT_LMR_COOKIE_SIZE as usize];
+impl Privileges {
+    const REMOTE: Self = Self::REMOTE_READ.union(Self::REMOTE_WRITE).union(Self::REMOTE_ATOMIC);
+
+    /// The rights to register with.
+    pub(super) fn access(self, features: Features) -> Access {
+        let remote_write = self.contains(Self::REMOTE_WRITE);
+        // Consumers ask for this right whether or not they will use it.
+        let remote_atomic = self.contains(Self::REMOTE_ATOMIC) && features.atomics;
+        Access {
+            local_write: self.contains(Self::LOCAL_WRITE) || remote_write || remote_atomic,
+            remote_read: self.contains(Self::REMOTE_READ),
+            remote_write,
+            remote_atomic,
+        }
+    }
+}
+
+pub type SharedMemoryId = [std::ffi::c_char; 40];
 
 /// The consumer's description of the memory.
 pub enum Memory<T: Transport> {
-    Virtual {
-        address: u64,
-        length: u64,
-    },
+    Virtual(ConsumerRange),
     /// The same range as another LMR.
     Lmr(Arc<Lmr<T>>),
     /// Pages that several processes map. Each registers its own mapping.
-    Shared {
-        address: u64,
-        length: u64,
-        id: SharedMemoryId,
-    },
+    Shared(ConsumerRange, SharedMemoryId),
 }
 
-enum Origin {
+/// Which kind of [`Memory`] an LMR was created from.
+pub enum Origin {
     Virtual,
     Lmr(Handle),
     Shared(Box<SharedMemoryId>),
 }
 
+/// What `dat_lmr_query` reports.
+pub struct LmrInfo<'a> {
+    pub origin: &'a Origin,
+    pub range: Range<u64>,
+    pub pz: Handle,
+    pub privileges: Privileges,
+    pub lkey: u32,
+    /// `None` if no privilege is a remote one.
+    pub rkey: Option<u32>,
+}
+
 pub struct Lmr<T: Transport> {
-    core: Core<T>,
+    header: Header<T>,
     origin: Origin,
-    pub(super) registration: Held<Registration<T>>,
+    memory: ConsumerRange,
+    pub(super) registration: Releasable<Registration<T>>,
     pub(super) extent: Extent,
-    pub(super) privileges: DAT_MEM_PRIV_FLAGS,
-    remote_key: u32,
+    pub(super) privileges: Privileges,
+    rkey: u32,
 }
 
 pub(super) struct Registration<T: Transport> {
-    pub region: T::Region,
-    _pz: Used<Pz<T>>,
-}
-
-/// `None` for flags that DAT does not have.
-pub(super) fn access(privileges: DAT_MEM_PRIV_FLAGS, features: Features) -> Option<Access> {
-    let has = |flags| privileges & flags != 0;
-    let remote_write = has(DAT_MEM_PRIV_REMOTE_WRITE_FLAG);
-    // Consumers ask for this right whether or not they will use it.
-    let remote_atomic = has(DAT_IB_MEM_PRIV_REMOTE_ATOMIC) && features.atomics;
-    (!has(!(DAT_MEM_PRIV_ALL_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC))).then_some(Access {
-        local_write: has(DAT_MEM_PRIV_LOCAL_WRITE_FLAG) || remote_write || remote_atomic,
-        remote_read: has(DAT_MEM_PRIV_REMOTE_READ_FLAG),
-        remote_write,
-        remote_atomic,
-    })
-}
-
-pub(super) fn check_addressing(addressing: DAT_VA_TYPE, position: u32) -> Result<()> {
-    match addressing {
-        DAT_VA_TYPE_VA => Ok(()),
-        DAT_VA_TYPE_ZB => Err(Error::NOT_SUPPORTED),
-        _ => Err(Error::argument(position)),
-    }
-}
-
-fn range(address: u64, length: u64) -> Result<Range<u64>> {
-    ensure(length != 0, Error::LENGTH)?;
-    ensure(address != 0, Error::argument(3))?;
-    Ok(address..address.checked_add(length).ok_or(Error::argument(4))?)
+    pub mr: T::Mr,
+    _pz: InUse<Pz<T>>,
 }
 
 impl<T: Transport> Lmr<T> {
@@ -99,95 +101,68 @@ impl<T: Transport> Lmr<T> {
         ia: &Arc<Ia<T>>,
         memory: Memory<T>,
         pz: Arc<Pz<T>>,
-        privileges: DAT_MEM_PRIV_FLAGS,
-        addressing: DAT_VA_TYPE,
+        privileges: Privileges,
     ) -> Result<Arc<Self>> {
         let pz = pz.use_in(ia)?;
-        let access = access(privileges, ia.features).ok_or(Error::argument(6))?;
-        check_addressing(addressing, 7)?;
-        let (range, origin) = match memory {
-            Memory::Virtual { address, length } => (range(address, length)?, Origin::Virtual),
-            Memory::Shared { address, length, id } => {
-                (range(address, length)?, Origin::Shared(id.into()))
-            }
+        let access = privileges.access(ia.features);
+        let (memory, origin) = match memory {
+            Memory::Virtual(memory) => (memory, Origin::Virtual),
+            Memory::Shared(memory, id) => (memory, Origin::Shared(id.into())),
             Memory::Lmr(other) => {
-                other.core.check_ia(ia, Error::handle(DAT_INVALID_HANDLE_LMR))?;
-                (other.extent.range.clone(), Origin::Lmr(other.core.handle))
+                other.header.check_ia(ia, Error::InvalidHandle(Role::Lmr))?;
+                (other.memory.clone(), Origin::Lmr(other.handle()))
             }
         };
-        let region = ia.transport()?.register(&*pz.zone.get()?, range.clone(), access)?;
-        let (local_key, remote_key) = (region.local_key(), region.remote_key());
-        let lmr = ia.adopt(DAT_HANDLE_TYPE_LMR, |core, _| {
-            let (owner, remote_write) = (core.handle, access.remote_write);
-            let extent = Extent { owner, pz: pz.core().handle, range, local_key, remote_write };
-            let registration = Held::new(Registration { region, _pz: pz });
-            Self { core, origin, registration, extent, privileges, remote_key }
+        let mr = ia.transport()?.reg_mr(&*pz.pd.get()?, memory.clone(), access)?;
+        let (lkey, rkey) = (mr.lkey(), mr.rkey());
+        let lmr = ia.create_object(Kind::Lmr, |header, _| {
+            let (owner, remote_write) = (header.handle, access.remote_write);
+            let extent =
+                Extent { owner, pz: pz.handle(), range: memory.range(), lkey, remote_write };
+            let registration = Releasable::new(Registration { mr, _pz: pz });
+            Self { header, origin, memory, registration, extent, privileges, rkey }
         })?;
         lmr.keys().into_iter().for_each(|key| ia.keys.insert(key, lmr.extent.clone()));
         Ok(lmr)
     }
 
-    /// Posted work does not keep an LMR: it fails when it gets there.
+    /// Outstanding operations do not keep an LMR in use. One that names a freed LMR fails.
     pub fn free(&self) -> Result<()> {
-        self.free_unused(Error::state(DAT_INVALID_STATE_LMR_IN_USE))
+        self.free_unused(Error::InvalidState(Conflict::LmrInUse))
     }
 
-    pub fn query(&self) -> DAT_LMR_PARAM {
-        let Range { start, end } = self.extent.range;
-        let for_va = std::ptr::with_exposed_provenance_mut(start as usize);
-        let mut region_desc = DAT_REGION_DESCRIPTION::default();
-        let mem_type = match &self.origin {
-            Origin::Virtual => {
-                region_desc.for_va = for_va;
-                DAT_MEM_TYPE_VIRTUAL
-            }
-            Origin::Lmr(other) => {
-                region_desc.for_lmr_handle = other.raw();
-                DAT_MEM_TYPE_LMR
-            }
-            Origin::Shared(id) => {
-                let shared_memory_id = Opaque::new(id.as_ptr()).get();
-                region_desc.for_shared_memory =
-                    DAT_SHARED_MEMORY { virtual_address: for_va, shared_memory_id };
-                DAT_MEM_TYPE_SHARED_VIRTUAL
-            }
-        };
-        DAT_LMR_PARAM {
-            ia_handle: self.core.ia.raw(),
-            mem_type,
-            region_desc,
-            length: end - start,
-            pz_handle: self.extent.pz.raw(),
-            mem_priv: self.privileges,
-            va_type: DAT_VA_TYPE_VA,
-            lmr_context: self.extent.local_key,
-            rmr_context: if self.privileges & REMOTE == 0 { 0 } else { self.remote_key },
-            registered_size: end - start,
-            registered_address: start,
+    pub fn query(&self) -> LmrInfo<'_> {
+        LmrInfo {
+            origin: &self.origin,
+            range: self.memory.range(),
+            pz: self.extent.pz,
+            privileges: self.privileges,
+            lkey: self.extent.lkey,
+            rkey: self.privileges.intersects(Privileges::REMOTE).then_some(self.rkey),
         }
     }
 
     /// Both sync calls. Transfers are coherent with the processor's caches, so a fence is all it takes.
-    pub fn sync(ia: &Ia<T>, segments: &[Segment]) -> Result<()> {
-        let valid = segments.iter().all(|segment| ia.keys.around(segment).is_some());
+    pub fn sync(ia: &Ia<T>, segments: &[Sge]) -> Result<()> {
+        let valid = segments.iter().all(|segment| ia.keys.lmr_of(segment).is_some());
         fence(SeqCst);
-        ensure(valid, Error::argument(2))
+        ensure(valid, Error::Invalid(Param::Segments))
     }
 
     fn keys(&self) -> [Key; 2] {
-        [Key::Local(self.extent.local_key), Key::Remote(self.remote_key)]
+        [Key::Local(self.extent.lkey), Key::Remote(self.rkey)]
     }
 }
 
 impl<T: Transport> Object for Lmr<T> {
     type Transport = T;
 
-    fn core(&self) -> &Core<T> {
-        &self.core
+    fn header(&self) -> &Header<T> {
+        &self.header
     }
 
     fn release(&self) {
-        self.keys().into_iter().for_each(|key| self.core.ia.keys.remove(key, self.core.handle));
+        self.keys().into_iter().for_each(|key| self.header.ia.keys.remove(key, self.header.handle));
         self.registration.take();
     }
 }

@@ -2,23 +2,26 @@
 //!
 //! # Locks
 //!
-//! Taken in this order: service point, connection request, RMR, endpoint, EVD, then SRQ, CNO and
-//! the clock. So code that holds an EVD's lock never locks an endpoint: it leaves a note on the
-//! endpoint, and the clock thread acts on it.
+//! Locks are taken in this order: service point, connection request, RMR, endpoint, the IA's
+//! `last_events`, EVD, then SRQ and CNO. No other lock is taken under the IA's `objects`, an
+//! endpoint's `failure` and `flush_deadline`, or a ring's `binds`, but for the timer thread's own.
+//!
+//! So code that holds an EVD's lock never locks an endpoint. It records what happened in one of the
+//! endpoint's small locks or flags, and the timer thread acts on that.
 
 pub mod cno;
 pub mod counters;
 pub mod cr;
 pub mod ep;
 pub mod evd;
-mod event;
+pub mod event;
 pub mod ia;
 mod keys;
 pub mod lmr;
 #[cfg(loom)]
 mod models;
 mod object;
-mod private_data;
+pub mod private_data;
 pub mod pz;
 mod ring;
 pub mod rmr;
@@ -26,20 +29,29 @@ pub mod sp;
 pub mod srq;
 pub mod wait;
 
+use std::{
+    ops::RangeInclusive,
+    time::{Duration, Instant},
+};
+
 pub use object::Object;
 
-/// A limit or a count as DAT reports it.
-fn count(value: impl TryInto<dat_sys::DAT_COUNT>) -> dat_sys::DAT_COUNT {
-    value.try_into().unwrap_or(dat_sys::DAT_COUNT::MAX)
+/// How long a call may take. `None` is for ever.
+pub type Timeout = Option<Duration>;
+
+/// A consumer's count, if it lies in `range`. DAT's counts are signed.
+fn within(count: i32, range: RangeInclusive<u32>) -> Option<u32> {
+    u32::try_from(count).ok().filter(|count| range.contains(count))
 }
 
-/// A consumer's count, if it lies in `range`.
-fn within(value: dat_sys::DAT_COUNT, range: std::ops::RangeInclusive<u32>) -> Option<u32> {
-    u32::try_from(value).ok().filter(|value| range.contains(value))
+/// When a timeout that starts now runs out.
+fn deadline(timeout: Timeout) -> Option<Instant> {
+    timeout.map(|timeout| Instant::now() + timeout)
 }
 
-/// When a DAT timeout that starts now runs out.
-fn deadline(timeout: dat_sys::DAT_TIMEOUT) -> Option<std::time::Instant> {
-    (timeout != dat_sys::DAT_TIMEOUT_INFINITE)
-        .then(|| std::time::Instant::now() + std::time::Duration::from_micros(timeout.into()))
+/// How a connection is ended, or an IA closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CloseMode {
+    Abrupt,
+    Graceful,
 }

@@ -3,51 +3,49 @@
 //! They run the real objects on the real completion queue of the TCP transport. A thread of the
 //! model stands for the connection that fills it.
 
-use std::{
-    mem::MaybeUninit,
-    sync::{Arc, LazyLock},
-};
+use std::sync::{Arc, LazyLock};
 
-use dat_sys::*;
 use loom::sync::mpsc;
 
 use super::{
+    CloseMode,
     cno::Cno,
     ep::Ep,
-    evd::{Began, Evd, Stream},
-    ia::{AsyncEvd, Entry, Ia},
-    object::{Object, Used},
+    evd::{Evd, EvdFlags, EventStream, Polled, WaitStart},
+    event::{Event, Opaque, Opcode},
+    ia::{AsyncEvd, ConfEntry, Ia},
+    object::{InUse, Object},
     pz::Pz,
-    ring::{Posted, Ring},
+    ring::{PostedWork, QueueKind, WorkRing},
     wait::Wait,
 };
 use crate::{
-    error::{Error, Result},
+    error::{Conflict, Error, Result},
     handle::Table,
     sync::primitives::{check, spawn},
     sys::sleep_on,
-    transport::{Flags, tcp::Tcp},
+    transport::{CompletionFlags, Flush, tcp::Tcp},
 };
 
 const PREEMPTIONS: Option<usize> = Some(3);
-const IN_USE: Error = Error::state(DAT_INVALID_STATE_PZ_IN_USE);
+const IN_USE: Error = Error::InvalidState(Conflict::PzInUse);
 
-static ENTRY: LazyLock<Entry> = LazyLock::new(|| {
-    let table = Table::new(Box::leak(Box::default()));
-    Entry { name: c"model".into(), version: (2, 0), thread_safe: false, table }
+static ENTRY: LazyLock<ConfEntry> = LazyLock::new(|| {
+    let table = Table::new(&0);
+    ConfEntry { name: c"model".into(), version: (2, 0), thread_safe: false, table }
 });
 
 /// An EVD, and the ring of one work queue that reports to it.
-struct Rig {
+struct Fixture {
     ia: Arc<Ia<Tcp>>,
     pz: Arc<Pz<Tcp>>,
     evd: Arc<Evd<Tcp>>,
-    stream: Stream<Tcp>,
-    ring: Arc<Ring<Tcp>>,
+    stream: EventStream<Tcp>,
+    ring: Arc<WorkRing<Tcp>>,
     other_starts: bool,
 }
 
-impl Rig {
+impl Fixture {
     /// Loom remembers one access to each atomic, so it can miss a race with a thread that loads
     /// before it stores. Letting each thread start in turn makes up for that.
     fn check(depth: u32, model: fn(&Arc<Self>)) {
@@ -59,14 +57,14 @@ impl Rig {
             let parameters = "127.0.0.1 transport=tcp".parse().unwrap();
             let ia = Ia::open(&ENTRY, &parameters, AsyncEvd::Elsewhere).unwrap();
             let pz = Pz::create(&ia).unwrap();
-            let evd = Evd::create(&ia, 4, None, DAT_EVD_DTO_FLAG | DAT_EVD_SOFTWARE_FLAG).unwrap();
+            let evd = Evd::create(&ia, 4, None, EvdFlags::DTO | EvdFlags::SOFTWARE).unwrap();
             let ep = Ep::create_tentative(&ia).unwrap();
-            let stream = Stream::new(evd.clone(), 0).unwrap();
-            let ring = stream.open_ring(depth, false, &ep).unwrap();
-            let rig = Arc::new(Self { ia, pz, evd, stream, ring, other_starts });
-            model(&rig);
+            let stream = EventStream::new(evd.clone(), CompletionFlags::NONE).unwrap();
+            let ring = stream.open_ring(QueueKind::Receives, depth, &ep).unwrap();
+            let fixture = Arc::new(Self { ia, pz, evd, stream, ring, other_starts });
+            model(&fixture);
             // One model has closed it already.
-            let _ = rig.ia.close(false);
+            let _ = fixture.ia.close(CloseMode::Abrupt);
         });
     }
 
@@ -76,8 +74,8 @@ impl Rig {
         ours: impl FnOnce(&Self) -> A,
         theirs: impl FnOnce(&Self) -> B + Send + 'static,
     ) -> (A, B) {
-        let rig = self.clone();
-        let other = spawn(move || theirs(&rig));
+        let fixture = self.clone();
+        let other = spawn(move || theirs(&fixture));
         if self.other_starts {
             loom::thread::yield_now();
         }
@@ -85,40 +83,42 @@ impl Rig {
     }
 
     fn post(&self, cookie: u64, submit: impl FnOnce(u64)) -> Result<()> {
-        let posted = Posted { cookie, length: 8, operation: DAT_DTO_SEND, flags: Flags::default() };
+        let posted = PostedWork {
+            cookie,
+            length: 8,
+            opcode: Opcode::Send,
+            flags: CompletionFlags::default(),
+        };
         self.ring.record(posted).map(submit)
     }
 
     /// Posts an operation that completes before its post returns.
     fn complete(&self, cookie: u64) {
-        self.post(cookie, |id| self.stream.completions().unwrap().complete(id)).unwrap();
+        self.post(cookie, |id| self.stream.cq().unwrap().complete(id)).unwrap();
     }
 
-    fn wait(&self, threshold: DAT_COUNT) -> Result<u64> {
-        let waited =
-            match Evd::<Tcp>::wait(self.evd.core().handle, DAT_TIMEOUT_INFINITE, threshold)? {
-                Began::Over(waited) => waited,
-                Began::Blocked(wait) => finish(wait),
-            };
-        cookie_of(|out| waited.write(out))
+    fn wait(&self, threshold: i32) -> Result<u64> {
+        let waited = match Evd::<Tcp>::wait(self.evd.handle(), None, threshold)? {
+            WaitStart::Over(waited) => waited,
+            WaitStart::Blocked(wait) => finish(wait),
+        };
+        waited.event.map(cookie_of)
     }
 
     /// As the entry point does it: directly if that can be done.
     fn dequeue(&self) -> Result<u64> {
-        cookie_of(|out| {
-            if let Some(mut direct) = Evd::<Tcp>::direct(self.evd.core().handle) {
-                match if direct.has_polled() { Some(true) } else { direct.poll() } {
-                    Some(false) => return Err(Error::BARE_QUEUE_EMPTY),
-                    Some(true) => {
-                        if direct.take(self.evd.raw(), out).is_some() {
-                            return Ok(());
-                        }
+        if let Some(mut direct) = Evd::<Tcp>::direct(self.evd.handle()) {
+            match if direct.has_polled() { Polled::Completion } else { direct.poll() } {
+                Polled::Nothing => return Err(Error::NothingPolled),
+                Polled::Completion => {
+                    if let Some(completion) = direct.take() {
+                        return Ok(completion.cookie);
                     }
-                    None => {}
                 }
+                Polled::NotDirect => {}
             }
-            Evd::<Tcp>::dequeue(self.evd.core().handle, out)
-        })
+        }
+        Evd::<Tcp>::dequeue(self.evd.handle()).map(cookie_of)
     }
 }
 
@@ -137,134 +137,133 @@ fn finish<W: Wait>(mut wait: W) -> W::Outcome {
 }
 
 /// 0 for a software event.
-fn cookie_of(take: impl FnOnce(&mut MaybeUninit<DAT_EVENT>) -> Result<()>) -> Result<u64> {
-    let mut event = MaybeUninit::zeroed();
-    take(&mut event)?;
-    // SAFETY: an event is plain data, and all of this one is initialised.
-    Ok(unsafe { event.assume_init().event_data.dto_completion_event_data.user_cookie.as_64 })
+fn cookie_of(event: Event) -> u64 {
+    if let Event::Dto(completion) = event { completion.cookie } else { 0 }
 }
 
 #[test]
 fn a_ring_reuses_no_slot_before_its_completion_is_read() {
-    Rig::check(1, |rig| {
+    Fixture::check(1, |fixture| {
         let (device, completions) = mpsc::channel();
-        let poster = move |rig: &Rig| {
+        let poster = move |fixture: &Fixture| {
             for cookie in 1..=3 {
-                while rig.post(cookie, |id| device.send(id as u32).unwrap()).is_err() {
+                while fixture.post(cookie, |id| device.send(id as u32).unwrap()).is_err() {
                     loom::thread::yield_now();
                 }
             }
         };
-        let reaper = |rig: &Rig| {
+        let poller = |fixture: &Fixture| {
             for cookie in 1..=3 {
                 let number = completions.recv().unwrap();
-                assert!(rig.ring.holds(number));
-                assert_eq!(rig.ring.get(number).cookie, cookie);
-                rig.ring.finish(number);
-                assert!(rig.ring.outstanding() <= 1);
+                assert!(fixture.ring.is_outstanding(number));
+                assert_eq!(fixture.ring.get(number).cookie, cookie);
+                fixture.ring.finish(number);
+                assert!(fixture.ring.outstanding() <= 1);
             }
         };
-        rig.race(reaper, poster);
+        fixture.race(poller, poster);
     });
 }
 
 #[test]
 fn a_ring_counts_only_operations_that_can_be_read() {
-    Rig::check(2, |rig| {
-        let flusher = |rig: &Rig| {
-            for number in 0..rig.ring.outstanding() {
-                assert_eq!(rig.ring.get(number).cookie, 1 + u64::from(number));
+    Fixture::check(2, |fixture| {
+        let flusher = |fixture: &Fixture| {
+            for number in 0..fixture.ring.outstanding() {
+                assert_eq!(fixture.ring.get(number).cookie, 1 + u64::from(number));
             }
         };
         // Only on the other thread does loom let the flusher see stale slots.
-        rig.race(|rig| [1, 2].map(|cookie| rig.post(cookie, drop).unwrap()), flusher);
+        fixture.race(|fixture| [1, 2].map(|cookie| fixture.post(cookie, drop).unwrap()), flusher);
     });
 }
 
 #[test]
 fn an_object_is_either_freed_or_taken_into_use() {
-    Rig::check(1, |rig| {
-        let (freed, used) = rig.race(|rig| rig.pz.free(), |rig| Used::new(rig.pz.clone()));
+    Fixture::check(1, |fixture| {
+        let (freed, used) =
+            fixture.race(|fixture| fixture.pz.free(), |fixture| InUse::new(fixture.pz.clone()));
         assert_eq!(freed, if used.is_ok() { Err(IN_USE) } else { Ok(()) });
     });
 }
 
 #[test]
 fn each_completion_wakes_the_waiter() {
-    Rig::check(2, |rig| {
-        let complete_two = |rig: &Rig| [1, 2].map(|cookie| rig.complete(cookie));
-        let (cookies, _) = rig.race(|rig| [rig.wait(1), rig.wait(1)], complete_two);
+    Fixture::check(2, |fixture| {
+        let complete_two = |fixture: &Fixture| [1, 2].map(|cookie| fixture.complete(cookie));
+        let (cookies, _) = fixture.race(|fixture| [fixture.wait(1), fixture.wait(1)], complete_two);
         assert_eq!(cookies, [Ok(1), Ok(2)]);
     });
 }
 
 #[test]
 fn a_completion_and_a_software_event_meet_a_threshold_together() {
-    Rig::check(1, |rig| {
-        let (first, ()) = rig.race(
-            |rig| rig.wait(2),
-            |rig| {
-                rig.complete(1);
-                rig.evd.post_software_event(std::ptr::null_mut()).unwrap();
+    Fixture::check(1, |fixture| {
+        let (first, ()) = fixture.race(
+            |fixture| fixture.wait(2),
+            |fixture| {
+                fixture.complete(1);
+                fixture.evd.post_software_event(Opaque::NULL).unwrap();
             },
         );
-        assert_eq!(first.unwrap() + rig.dequeue().unwrap(), 1);
+        assert_eq!(first.unwrap() + fixture.dequeue().unwrap(), 1);
     });
 }
 
 #[test]
 fn a_completion_that_another_thread_collects_wakes_the_waiter() {
-    Rig::check(1, |rig| {
-        let disconnect = |rig: &Rig| {
-            rig.post(1, drop).unwrap();
-            rig.stream.close_ring(&rig.ring, true);
+    Fixture::check(1, |fixture| {
+        let disconnect = |fixture: &Fixture| {
+            fixture.post(1, drop).unwrap();
+            fixture.stream.close_ring(&fixture.ring, Flush::Done);
         };
-        assert_eq!(rig.race(|rig| rig.wait(1), disconnect).0, Ok(1));
+        assert_eq!(fixture.race(|fixture| fixture.wait(1), disconnect).0, Ok(1));
     });
 }
 
 #[test]
 fn a_waiter_and_a_dequeue_never_get_the_same_completion() {
-    Rig::check(2, |rig| {
-        let (waited, dequeued) = rig.race(
-            |rig| rig.wait(1).unwrap(),
-            |rig| {
-                rig.complete(1);
-                let dequeued = rig.dequeue();
-                rig.complete(2);
+    Fixture::check(2, |fixture| {
+        let (waited, dequeued) = fixture.race(
+            |fixture| fixture.wait(1).unwrap(),
+            |fixture| {
+                fixture.complete(1);
+                let dequeued = fixture.dequeue();
+                fixture.complete(2);
                 dequeued
             },
         );
-        let other = dequeued.or_else(|_| rig.dequeue()).unwrap();
+        let other = dequeued.or_else(|_| fixture.dequeue()).unwrap();
         assert!(matches!((waited, other), (1, 2) | (2, 1)));
     });
 }
 
 #[test]
 fn unwaitable_and_close_release_the_waiter() {
-    Rig::check(1, |rig| {
-        let (waited, ()) = rig.race(|rig| rig.wait(1), |rig| rig.evd.set_waitable(false));
-        assert_eq!(waited, Err(Error::state(DAT_INVALID_STATE_EVD_UNWAITABLE)));
+    Fixture::check(1, |fixture| {
+        let (waited, ()) =
+            fixture.race(|fixture| fixture.wait(1), |fixture| fixture.evd.set_waitable(false));
+        assert_eq!(waited, Err(Error::InvalidState(Conflict::EvdUnwaitable)));
     });
-    Rig::check(1, |rig| {
-        let (waited, ()) = rig.race(|rig| rig.wait(1), |rig| rig.evd.destroy());
-        assert!(matches!(waited, Err(Error::ABORTED | super::object::FREED)));
+    Fixture::check(1, |fixture| {
+        let (waited, ()) = fixture.race(|fixture| fixture.wait(1), |fixture| fixture.evd.destroy());
+        assert!(matches!(waited, Err(Error::Aborted | Error::FREED)));
     });
 }
 
 #[test]
 fn each_completion_wakes_the_cno() {
-    Rig::check(2, |rig| {
-        let cno = Cno::create(&rig.ia, None).unwrap();
-        rig.evd.set_cno(Some(cno.clone())).unwrap();
-        let take = |rig: &Rig| {
-            assert!(
-                finish(cno.clone().wait(DAT_TIMEOUT_INFINITE).unwrap()).unwrap()
-                    == Some(rig.evd.core().handle)
-            );
-            rig.dequeue()
+    Fixture::check(2, |fixture| {
+        let cno = Cno::create(&fixture.ia, None).unwrap();
+        fixture.evd.set_cno(Some(cno.clone())).unwrap();
+        let take = |fixture: &Fixture| {
+            assert!(finish(cno.clone().wait(None).unwrap()).unwrap() == Some(fixture.evd.handle()));
+            fixture.dequeue()
         };
-        let complete_two = |rig: &Rig| [1, 2].map(|cookie| rig.complete(cookie));
-        assert_eq!(rig.race(|rig| [take(rig), take(rig)], complete_two).0, [Ok(1), Ok(2)]);
+        let complete_two = |fixture: &Fixture| [1, 2].map(|cookie| fixture.complete(cookie));
+        assert_eq!(
+            fixture.race(|fixture| [take(fixture), take(fixture)], complete_two).0,
+            [Ok(1), Ok(2)]
+        );
     });
 }

@@ -3,13 +3,12 @@
 
 use std::{ops::Deref, sync::Arc};
 
-use dat_sys::{DAT_HANDLE, DAT_HANDLE_NULL, DAT_HANDLE_TYPE, DAT_NO_SUBTYPE};
 use rustix_futex_sync::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
 
 use super::ia::Ia;
 use crate::{
     error::{Error, Result},
-    handle::{Handle, Tag},
+    handle::{Handle, Kind, RawHandle, Tag},
     sync::{
         Backoff,
         atomic::{
@@ -20,24 +19,22 @@ use crate::{
     transport::Transport,
 };
 
-/// For a call that lost a race with the freeing of an object that it names.
-pub const FREED: Error = Error::handle(DAT_NO_SUBTYPE);
-
 const CLOSED: usize = 1 << (usize::BITS - 1);
 
 /// The tag of the handles of one kind, on the adapters of one transport.
-pub const fn tag<T: Transport>(kind: DAT_HANDLE_TYPE) -> Tag {
+pub const fn tag<T: Transport>(kind: Kind) -> Tag {
     Tag::new(kind, T::KIND as u8)
 }
 
-pub struct Core<T: Transport> {
+/// The part that every object has.
+pub struct Header<T: Transport> {
     pub handle: Handle,
     pub ia: Arc<Ia<T>>,
-    /// The number of [`Used`] references, and the `CLOSED` bit.
+    /// The number of [`InUse`] references, and the `CLOSED` bit.
     users: AtomicUsize,
 }
 
-impl<T: Transport> Core<T> {
+impl<T: Transport> Header<T> {
     pub fn new(handle: Handle, ia: Arc<Ia<T>>) -> Self {
         Self { handle, ia, users: AtomicUsize::new(0) }
     }
@@ -59,7 +56,7 @@ impl<T: Transport> Core<T> {
 pub trait Object: Send + Sync + 'static {
     type Transport: Transport;
 
-    fn core(&self) -> &Core<Self::Transport>;
+    fn header(&self) -> &Header<Self::Transport>;
 
     /// Gives back all that the object holds. Called once, after its handle has become invalid.
     /// What is left stays in the handle's slot for a while, so it must be small and inert.
@@ -70,55 +67,58 @@ pub trait Object: Send + Sync + 'static {
     fn await_callbacks(&self) {}
 
     /// The IA's counters were started or stopped.
-    fn recount(&self) {}
+    fn update_counting(&self) {}
 
-    fn raw(&self) -> DAT_HANDLE {
-        self.core().handle.raw()
+    fn handle(&self) -> Handle {
+        self.header().handle
+    }
+
+    fn raw(&self) -> RawHandle {
+        self.handle().raw()
+    }
+
+    fn ia_handle(&self) -> Handle {
+        self.header().ia.handle
     }
 
     /// Frees the object, or fails with `in_use` while another object uses it.
     fn free_unused(&self, in_use: Error) -> Result<()> {
-        match self.core().users.compare_exchange(0, CLOSED, AcqRel, Acquire) {
+        match self.header().users.compare_exchange(0, CLOSED, AcqRel, Acquire) {
             Ok(_) => {
                 finish(self);
                 Ok(())
             }
-            Err(users) if users & CLOSED != 0 => Err(FREED),
+            Err(users) if users & CLOSED != 0 => Err(Error::FREED),
             Err(_) => Err(in_use),
         }
     }
 
-    /// Frees the object whoever uses it.
+    /// Frees the object even if another uses it.
     fn destroy(&self) {
-        if self.core().users.fetch_or(CLOSED, AcqRel) & CLOSED == 0 {
+        if self.header().users.fetch_or(CLOSED, AcqRel) & CLOSED == 0 {
             finish(self);
         }
     }
 }
 
 fn finish(object: &(impl Object + ?Sized)) {
-    let Core { handle, ia, .. } = object.core();
-    ia.forget(*handle);
+    let Header { handle, ia, .. } = object.header();
+    ia.remove_object(*handle);
     handle.retire(|| object.release());
 }
 
 /// A reference that keeps the consumer from freeing an object.
-pub struct Used<O: Object>(Arc<O>);
+pub struct InUse<O: Object>(Arc<O>);
 
-impl<O: Object> Used<O> {
+impl<O: Object> InUse<O> {
     pub fn new(object: Arc<O>) -> Result<Self> {
         let open = |users| (users & CLOSED == 0).then_some(users + 1);
-        object.core().users.fetch_update(AcqRel, Acquire, open).map_err(|_| FREED)?;
+        object.header().users.fetch_update(AcqRel, Acquire, open).map_err(|_| Error::FREED)?;
         Ok(Self(object))
-    }
-
-    /// The handle of an optional object, for a query.
-    pub fn raw_or_null(used: Option<&Self>) -> DAT_HANDLE {
-        used.map_or(DAT_HANDLE_NULL, |used| used.raw())
     }
 }
 
-impl<O: Object> Deref for Used<O> {
+impl<O: Object> Deref for InUse<O> {
     type Target = Arc<O>;
 
     fn deref(&self) -> &Arc<O> {
@@ -126,25 +126,25 @@ impl<O: Object> Deref for Used<O> {
     }
 }
 
-impl<O: Object> Drop for Used<O> {
+impl<O: Object> Drop for InUse<O> {
     fn drop(&mut self) {
-        self.0.core().users.fetch_sub(1, Release);
+        self.0.header().users.fetch_sub(1, Release);
     }
 }
 
 /// A resource that an object gives back at its release, once the calls that use it have returned.
-pub struct Held<R>(RwLock<Option<R>>);
+pub struct Releasable<R>(RwLock<Option<R>>);
 
-impl<R> Held<R> {
+impl<R> Releasable<R> {
     pub fn new(resource: R) -> Self {
         Self(RwLock::new(Some(resource)))
     }
 
     pub fn get(&self) -> Result<MappedRwLockReadGuard<'_, R>> {
-        RwLockReadGuard::try_map(self.0.read(), Option::as_ref).map_err(|_| FREED)
+        RwLockReadGuard::try_map(self.0.read(), Option::as_ref).map_err(|_| Error::FREED)
     }
 
-    /// The lock is free again before the caller drops the resource.
+    /// Waits for the calls that use the resource, and hands it over to be dropped outside the lock.
     pub fn take(&self) -> Option<R> {
         // A writer that queued would hold up new readers, and one of those may hold what an earlier
         // reader waits for.

@@ -11,28 +11,42 @@ const REJECT_PREFIX: [u8; 4] = [2, 0, 2, 0];
 
 const CAPACITY: usize = 256;
 
-/// Private data lent to the consumer, who may write to it, cast it to a structure, or read past its
-/// size. The rest is zero.
+/// Holds private data that the consumer gets a pointer to. Consumers write to it, cast it to a
+/// structure, and read past its size, so it is aligned and the rest is zero.
 #[repr(align(16))]
-pub struct Lent([AtomicU8; CAPACITY]);
+pub struct PrivateDataBuffer([AtomicU8; CAPACITY]);
 
-/// For events that have no private data: some consumers read it before they look at the event.
-pub static NONE: Lent = Lent::empty();
-
-impl Lent {
+impl PrivateDataBuffer {
     pub const fn empty() -> Self {
         Self([const { AtomicU8::new(0) }; CAPACITY])
     }
 
-    /// Returns the size.
-    pub fn fill(&self, data: &[u8]) -> usize {
+    /// Replaces the contents with `data`.
+    pub fn fill(&self, data: &[u8]) -> PrivateData {
         let padded = data.iter().chain(std::iter::repeat(&0));
         self.0.iter().zip(padded).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
-        data.len().min(CAPACITY)
+        self.first(data.len().min(CAPACITY))
     }
 
-    pub fn pointer(&self) -> Opaque {
-        Opaque::new(self.0.as_ptr())
+    pub fn first(&self, size: usize) -> PrivateData {
+        PrivateData { start: Opaque::new(self.0.as_ptr()), size: size as u32 }
+    }
+}
+
+/// What the consumer is told of a [`PrivateDataBuffer`].
+#[derive(Clone, Copy)]
+pub struct PrivateData {
+    pub start: Opaque,
+    pub size: u32,
+}
+
+impl PrivateData {
+    pub const NULL: Self = Self { start: Opaque::NULL, size: 0 };
+
+    /// Size 0 with a pointer to zeros: some consumers read the data before they look at the event.
+    pub fn empty() -> Self {
+        static ZEROS: PrivateDataBuffer = PrivateDataBuffer::empty();
+        ZEROS.first(0)
     }
 }
 

@@ -3,51 +3,46 @@
 
 use std::sync::Arc;
 
-use dat_sys::*;
-
 use super::{
     ia::Ia,
-    object::{Core, Held, Object, Used},
+    object::{Header, InUse, Object, Releasable},
 };
 use crate::{
-    error::{Error, Result},
+    error::{Conflict, Error, Result, Role},
+    handle::Kind,
     transport::Transport,
 };
 
 pub struct Pz<T: Transport> {
-    core: Core<T>,
-    pub(super) zone: Held<T::Zone>,
+    header: Header<T>,
+    pub(super) pd: Releasable<T::Pd>,
 }
 
 impl<T: Transport> Pz<T> {
     pub fn create(ia: &Arc<Ia<T>>) -> Result<Arc<Self>> {
-        let zone = Held::new(ia.transport()?.create_zone()?);
-        ia.adopt(DAT_HANDLE_TYPE_PZ, |core, _| Self { core, zone })
+        let pd = Releasable::new(ia.transport()?.alloc_pd()?);
+        ia.create_object(Kind::Pz, |header, _| Self { header, pd })
     }
 
     pub fn free(&self) -> Result<()> {
-        self.free_unused(Error::state(DAT_INVALID_STATE_PZ_IN_USE))
+        self.free_unused(Error::InvalidState(Conflict::PzInUse))
     }
 
-    pub fn query(&self) -> DAT_PZ_PARAM {
-        DAT_PZ_PARAM { ia_handle: self.core.ia.raw() }
-    }
-
-    /// For a new object of `ia`.
-    pub(super) fn use_in(self: Arc<Self>, ia: &Arc<Ia<T>>) -> Result<Used<Self>> {
-        self.core.check_ia(ia, Error::handle(DAT_INVALID_HANDLE_PZ))?;
-        Used::new(self)
+    /// Checks that the zone is one of `ia`, and keeps the consumer from freeing it.
+    pub(super) fn use_in(self: Arc<Self>, ia: &Arc<Ia<T>>) -> Result<InUse<Self>> {
+        self.header.check_ia(ia, Error::InvalidHandle(Role::Pz))?;
+        InUse::new(self)
     }
 }
 
 impl<T: Transport> Object for Pz<T> {
     type Transport = T;
 
-    fn core(&self) -> &Core<T> {
-        &self.core
+    fn header(&self) -> &Header<T> {
+        &self.header
     }
 
     fn release(&self) {
-        self.zone.take();
+        self.pd.take();
     }
 }

@@ -1,85 +1,100 @@
-//! The record of one work queue's unfinished operations.
+//! The record of one work queue's outstanding operations.
 //!
-//! One poster advances `head`; whoever holds the EVD's lock advances `tail`. Operations are numbered
-//! in order, and a work request's id is the ring's tag with that number, never a pointer.
+//! One poster advances `head`, and whoever holds the EVD's lock advances `tail`. Operations are
+//! numbered in order. A work request's id is the ring's prefix with that number, never a pointer, so
+//! a late or repeated completion can be recognised.
 
 use std::{
     collections::VecDeque,
     sync::{Arc, Weak},
 };
 
-use dat_sys::*;
+use enum_map::Enum;
 use rustix_futex_sync::Mutex;
 
-use super::{ep::Ep, object::Object, rmr::Binding};
+use super::{ep::Ep, event::Opcode, object::Object, rmr::Binding};
 use crate::{
-    error::{Error, Result, ensure},
+    error::{Error, Resource, Result, ensure},
     handle::Handle,
     sync::atomic::{
         AtomicU32, AtomicU64,
         Ordering::{Acquire, Relaxed, Release},
     },
-    transport::{Flags, Transport},
+    transport::{CompletionFlags, Transport},
 };
 
-/// The operation of a request of our own, which yields no event.
-pub const HIDDEN: DAT_DTOS = 0xffff;
-
-/// What the event of an operation needs.
+/// What must be remembered of an operation for its event.
 #[derive(Clone, Copy)]
-pub struct Posted {
+pub struct PostedWork {
     pub cookie: u64,
+    /// Not kept for a receive, whose length comes with its completion.
     pub length: u32,
-    pub operation: DAT_DTOS,
-    pub flags: Flags,
+    pub opcode: Opcode,
+    pub flags: CompletionFlags,
 }
 
-/// The transport orders a slot's stores before the loads of whoever polls its completion.
+impl PostedWork {
+    pub fn receive(cookie: u64, flags: CompletionFlags) -> Self {
+        Self { cookie, length: 0, opcode: Opcode::Receive, flags }
+    }
+}
+
+/// A [`PostedWork`]. The transport orders the poster's stores before the loads of whoever polls the
+/// completion.
 #[derive(Default)]
-struct Slot {
+struct RingSlot {
     cookie: AtomicU64,
-    /// Means nothing for a receive.
     length: AtomicU32,
-    /// The operation in the high half, and the flags in the low.
-    kind: AtomicU32,
+    /// The opcode is in the high half.
+    opcode_and_flags: AtomicU32,
 }
 
-const OPERATION_SHIFT: u32 = 16;
+const OPCODE_SHIFT: u32 = 16;
+const FLAGS_MASK: u32 = (1 << OPCODE_SHIFT) - 1;
 
-/// A bind in flight. It has no window if it unbinds.
+/// A bind that has been posted and has not completed.
 pub struct PendingBind<T: Transport> {
     pub rmr: Handle,
-    pub window: Option<Arc<Binding<T>>>,
+    /// `None` for an unbind.
+    pub binding: Option<Arc<Binding<T>>>,
 }
 
-pub struct Ring<T: Transport> {
-    /// The high half of every id; the low half is zero.
-    pub tag: u64,
-    pub ep: Handle,
-    pub owner: Weak<Ep<T>>,
+pub struct WorkRing<T: Transport> {
+    /// The high half of every id. The low half is zero.
+    pub id_prefix: u64,
+    pub ep_handle: Handle,
+    pub ep: Weak<Ep<T>>,
     /// One for each bind among the slots, oldest first.
     pub binds: Mutex<VecDeque<PendingBind<T>>>,
     reports_suppressed: bool,
+    /// How many of the consumer's operations may be outstanding.
     pub depth: u32,
     head: AtomicU32,
     tail: AtomicU32,
-    /// `mask + 1` of them, with room for a request of our own beyond `depth`.
-    slots: Box<[Slot]>,
+    /// There are `mask + 1`.
+    slots: Box<[RingSlot]>,
     mask: u32,
 }
 
-impl<T: Transport> Ring<T> {
-    /// `has_hidden`: requests of our own are to be recorded too.
-    pub fn new(tag: u64, depth: u32, has_hidden: bool, ep: &Ep<T>) -> Result<Self> {
-        let size = (depth + u32::from(has_hidden)).next_power_of_two();
+/// Which of an endpoint's two queues a ring records.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum QueueKind {
+    /// Its ring has room for an [`Opcode::Nop`] beyond the depth.
+    Requests,
+    Receives,
+}
+
+impl<T: Transport> WorkRing<T> {
+    pub fn new(id_prefix: u64, kind: QueueKind, depth: u32, ep: &Ep<T>) -> Result<Self> {
+        let size = (depth + u32::from(kind == QueueKind::Requests)).next_power_of_two();
         let mut slots = Vec::new();
         slots.try_reserve_exact(size as usize)?;
-        slots.resize_with(size as usize, Slot::default);
+        slots.resize_with(size as usize, RingSlot::default);
         Ok(Self {
-            tag,
-            ep: ep.core().handle,
-            owner: ep.weak(),
-            reports_suppressed: ep.core().ia.features.reports_suppressed,
+            id_prefix,
+            ep_handle: ep.handle(),
+            ep: ep.weak(),
+            reports_suppressed: ep.header().ia.features.reports_suppressed,
             binds: Mutex::default(),
             depth,
             head: AtomicU32::new(0),
@@ -89,21 +104,21 @@ impl<T: Transport> Ring<T> {
         })
     }
 
-    /// Records an operation, and gives the id under which to hand it to the transport.
+    /// Records an operation, and gives the id under which to post it.
     #[inline(always)]
-    pub fn record(&self, posted: Posted) -> Result<u64> {
+    pub fn record(&self, work: PostedWork) -> Result<u64> {
         let head = self.head.load(Relaxed);
-        let room = self.depth + u32::from(posted.operation == HIDDEN);
-        let unfinished = head.wrapping_sub(self.tail.load(Acquire));
-        ensure(unfinished < room, Error::resources(DAT_RESOURCE_TEP))?;
+        let room = self.depth + u32::from(work.opcode == Opcode::Nop);
+        let outstanding = head.wrapping_sub(self.tail.load(Acquire));
+        ensure(outstanding < room, Error::out_of(Resource::Qp))?;
         let slot = self.slot(head);
-        slot.cookie.store(posted.cookie, Relaxed);
-        if posted.operation != DAT_DTO_RECEIVE {
-            slot.length.store(posted.length, Relaxed);
+        slot.cookie.store(work.cookie, Relaxed);
+        if work.opcode != Opcode::Receive {
+            slot.length.store(work.length, Relaxed);
         }
-        slot.kind.store(posted.operation << OPERATION_SHIFT | posted.flags.0, Relaxed);
+        slot.opcode_and_flags.store((work.opcode as u32) << OPCODE_SHIFT | work.flags.0, Relaxed);
         self.head.store(head.wrapping_add(1), Release);
-        Ok(self.tag | u64::from(head))
+        Ok(self.id_prefix | u64::from(head))
     }
 
     /// Forgets the newest operation, which the transport has refused.
@@ -111,33 +126,29 @@ impl<T: Transport> Ring<T> {
         self.head.store(self.head.load(Relaxed).wrapping_sub(1), Release);
     }
 
-    /// The cookie, length and operation of a signalled send, RDMA write, RDMA read or receive.
+    /// Like [`Self::get`], but only for a send, RDMA write, RDMA read or receive that is not
+    /// suppressed. It cannot panic.
     #[inline(always)]
-    pub fn get_plain(&self, number: u32) -> Option<(u64, u32, DAT_DTOS)> {
-        // Those four operations are numbered 0 to 3.
-        const OTHER: u32 =
-            (0xffff - DAT_DTO_RECEIVE) << OPERATION_SHIFT | DAT_COMPLETION_SUPPRESS_FLAG;
+    pub fn get_plain(&self, number: u32) -> Option<PostedWork> {
+        const PLAIN: u32 =
+            (Opcode::Receive as u32) << OPCODE_SHIFT | FLAGS_MASK & !CompletionFlags::SUPPRESS.0;
         let slot = self.slot(number);
-        let kind = slot.kind.load(Relaxed);
-        let plain =
-            || (slot.cookie.load(Relaxed), slot.length.load(Relaxed), kind >> OPERATION_SHIFT);
-        (kind & OTHER == 0).then(plain)
+        let packed = slot.opcode_and_flags.load(Relaxed);
+        if packed & !PLAIN == 0 { Some(slot.unpack(packed & PLAIN)) } else { None }
     }
 
-    pub fn get(&self, number: u32) -> Posted {
-        let Slot { cookie, length, kind } = self.slot(number);
-        let (cookie, length, kind) =
-            (cookie.load(Relaxed), length.load(Relaxed), kind.load(Relaxed));
-        Posted { cookie, length, operation: kind >> OPERATION_SHIFT, flags: Flags(kind & 0xffff) }
+    pub fn get(&self, number: u32) -> PostedWork {
+        let slot = self.slot(number);
+        slot.unpack(slot.opcode_and_flags.load(Relaxed))
     }
 
-    /// Whether the transport reports this operation's success. It does for every bind, whatever the
-    /// consumer asked, because a window is held until then.
-    pub fn is_reported(&self, number: u32) -> bool {
-        let Posted { operation, flags, .. } = self.get(number);
+    /// Whether the transport gives a completion for this operation's success. It does for every
+    /// bind, whatever the consumer asked, because the window is held until then.
+    pub fn is_signalled(&self, number: u32) -> bool {
+        let PostedWork { opcode, flags, .. } = self.get(number);
         self.reports_suppressed
             || flags.signalled()
-            || matches!(operation, DAT_DTO_RECEIVE | DAT_DTO_BIND_MW)
+            || matches!(opcode, Opcode::Receive | Opcode::Bind)
     }
 
     /// Frees the slot of this operation and of all before it.
@@ -146,16 +157,17 @@ impl<T: Transport> Ring<T> {
         self.tail.store(number.wrapping_add(1), Release);
     }
 
+    /// The number of the oldest outstanding operation.
     pub fn oldest(&self) -> u32 {
         self.tail.load(Relaxed)
     }
 
-    pub fn holds(&self, number: u32) -> bool {
+    pub fn is_outstanding(&self, number: u32) -> bool {
         number.wrapping_sub(self.oldest()) < self.outstanding()
     }
 
-    /// `tail` is read first, so it cannot have passed `head`.
     pub fn outstanding(&self) -> u32 {
+        // `tail` is read first, so that it cannot have passed the `head` that we read.
         let tail = self.tail.load(Acquire);
         self.head.load(Acquire).wrapping_sub(tail)
     }
@@ -164,14 +176,26 @@ impl<T: Transport> Ring<T> {
         self.outstanding() >= self.depth
     }
 
-    /// Whether the newest unfinished operation would finish unnoticed.
-    pub fn ends_silently(&self) -> bool {
-        self.outstanding() > 0 && !self.is_reported(self.head.load(Relaxed).wrapping_sub(1))
+    /// Whether the newest outstanding operation would succeed without a completion.
+    pub fn newest_is_unsignalled(&self) -> bool {
+        self.outstanding() > 0 && !self.is_signalled(self.head.load(Relaxed).wrapping_sub(1))
     }
 
     #[inline(always)]
-    fn slot(&self, number: u32) -> &Slot {
+    fn slot(&self, number: u32) -> &RingSlot {
         // SAFETY: there are `mask + 1` slots.
         unsafe { self.slots.get_unchecked((number & self.mask) as usize) }
+    }
+}
+
+impl RingSlot {
+    #[inline(always)]
+    fn unpack(&self, opcode_and_flags: u32) -> PostedWork {
+        PostedWork {
+            cookie: self.cookie.load(Relaxed),
+            length: self.length.load(Relaxed),
+            opcode: Opcode::from_usize((opcode_and_flags >> OPCODE_SHIFT) as usize),
+            flags: CompletionFlags(opcode_and_flags & FLAGS_MASK),
+        }
     }
 }

@@ -6,63 +6,64 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use dat_sys::*;
 use rustix_futex_sync::Mutex;
 
 use super::{
+    counters::IaCounter,
     cr::Cr,
     ep::Ep,
-    evd::Evd,
+    evd::{Evd, EvdFlags},
     event::{Event, Opaque},
     ia::Ia,
-    object::{Core, FREED, Object, Used},
+    object::{Header, InUse, Object},
 };
 use crate::{
-    error::{Error, Result, ensure},
-    handle::Handle,
+    error::{AddressFault, Conflict, Error, Param, Resource, Result, Role, ensure},
+    handle::{Handle, Kind},
     logging::CONNECTION,
     sys::SockAddr,
-    transport::{Listener, Observer, Request, Transport},
+    transport::{ConnRequest, EventHandler, Listener, Transport},
 };
 
 /// The port for a connection qualifier. The stock provider folds large ones the same way.
-pub(super) fn port_of(qualifier: DAT_CONN_QUAL) -> u16 {
+pub(super) fn port_of(qualifier: u64) -> u16 {
     u16::try_from(qualifier).unwrap_or((qualifier % 32001 + 33534) as u16)
 }
 
-/// What `dat_ep_query` and `dat_csp_query` say of an IA's connections.
-pub(super) fn communicator(address: SocketAddr) -> DAT_COMM {
-    let domain = if address.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
-    DAT_COMM { domain, type_: libc::SOCK_STREAM, protocol: libc::IPPROTO_TCP }
-}
-
 pub struct Sp<T: Transport> {
-    core: Core<T>,
-    role: Role,
-    evd: Handle,
-    place: OnceLock<Place>,
+    header: Header<T>,
+    pub kind: SpKind,
+    /// The EVD that takes its requests.
+    pub evd: Handle,
+    bound: OnceLock<BoundAddr>,
     /// `None` once freed.
-    state: Mutex<Option<State<T>>>,
+    state: Mutex<Option<Listening<T>>>,
 }
 
 #[derive(Clone, Copy)]
-enum Role {
-    Public(DAT_PSP_FLAGS),
+pub enum SpKind {
+    Public(EpCreator),
     /// For this endpoint alone, and for one request.
     Reserved(Handle),
     Common,
 }
 
-struct Place {
-    qualifier: DAT_CONN_QUAL,
-    /// A CSP's consumer gets pointers to these.
-    address: SockAddr,
-    communicator: DAT_COMM,
+/// Who makes the endpoint for a request on a PSP.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum EpCreator {
+    Consumer,
+    Provider,
 }
 
-struct State<T: Transport> {
+struct BoundAddr {
+    qualifier: u64,
+    /// A CSP's consumer gets a pointer to it.
+    address: SockAddr,
+}
+
+struct Listening<T: Transport> {
     _listener: T::Listener,
-    evd: Used<Evd<T>>,
+    evd: InUse<Evd<T>>,
     /// An RSP's endpoint, until the request comes.
     reserved: Option<Arc<Ep<T>>>,
 }
@@ -71,73 +72,68 @@ impl<T: Transport> Sp<T> {
     /// With no qualifier, takes any free one.
     pub fn create_public(
         ia: &Arc<Ia<T>>,
-        qualifier: Option<DAT_CONN_QUAL>,
+        qualifier: Option<u64>,
         evd: Arc<Evd<T>>,
-        flags: DAT_PSP_FLAGS,
+        creator: EpCreator,
     ) -> Result<Arc<Self>> {
-        ensure(matches!(flags, DAT_PSP_CONSUMER_FLAG | DAT_PSP_PROVIDER_FLAG), Error::argument(4))?;
         if qualifier.is_some() {
-            return Self::create(ia, Role::Public(flags), qualifier, evd, None);
+            return Self::create(ia, SpKind::Public(creator), qualifier, evd, None);
         }
-        ia.counters.add(DCNT_IA_PSP_CREATE_ANY, 1);
-        Self::create(ia, Role::Public(flags), None, evd, None).map_err(|error| match error {
-            Error::PORT_TAKEN => Error::plain(DAT_CONN_QUAL_UNAVAILABLE),
+        ia.counters.add(IaCounter::PspCreateAny, 1);
+        Self::create(ia, SpKind::Public(creator), None, evd, None).map_err(|error| match error {
+            Error::QualifierInUse => Error::NoQualifier,
             other => other,
         })
     }
 
     pub fn create_reserved(
         ia: &Arc<Ia<T>>,
-        qualifier: DAT_CONN_QUAL,
+        qualifier: u64,
         ep: Arc<Ep<T>>,
         evd: Arc<Evd<T>>,
     ) -> Result<Arc<Self>> {
-        ep.core().check_ia(ia, Error::handle(DAT_INVALID_HANDLE_EP))?;
+        ep.header().check_ia(ia, Error::InvalidHandle(Role::Ep))?;
         ep.reserve()?;
-        Self::create(ia, Role::Reserved(ep.core().handle), Some(qualifier), evd, Some(ep.clone()))
-            .inspect_err(|_| ep.withdraw())
+        Self::create(ia, SpKind::Reserved(ep.handle()), Some(qualifier), evd, Some(ep.clone()))
+            .inspect_err(|_| ep.drop_claim())
     }
 
     /// `address` is the IA's or the wildcard. Its port 0 takes any free one.
     pub fn create_common(
         ia: &Arc<Ia<T>>,
-        wanted: DAT_COMM,
+
         address: SocketAddr,
         evd: Arc<Evd<T>>,
     ) -> Result<Arc<Self>> {
-        let ours = communicator(ia.address);
-        let speaks = (wanted.domain, wanted.type_) == (ours.domain, ours.type_)
-            && [0, ours.protocol].contains(&wanted.protocol);
-        ensure(speaks, Error::plain(DAT_COMM_NOT_SUPPORTED))?;
         let is_ours = address.ip() == ia.address.ip() || address.ip().is_unspecified();
-        ensure(is_ours, Error::address(DAT_INVALID_ADDRESS_UNSUPPORTED))?;
+        ensure(is_ours, Error::InvalidAddress(AddressFault::Unsupported))?;
         let qualifier = Some(address.port().into()).filter(|&port| port != 0);
-        Self::create(ia, Role::Common, qualifier, evd, None).map_err(|error| match error {
-            Error::PORT_TAKEN => Error::plain(DAT_PORT_IN_USE),
+        Self::create(ia, SpKind::Common, qualifier, evd, None).map_err(|error| match error {
+            Error::QualifierInUse => Error::PortInUse,
             other => other,
         })
     }
 
     fn create(
         ia: &Arc<Ia<T>>,
-        role: Role,
-        qualifier: Option<DAT_CONN_QUAL>,
+        kind: SpKind,
+        qualifier: Option<u64>,
         evd: Arc<Evd<T>>,
         reserved: Option<Arc<Ep<T>>>,
     ) -> Result<Arc<Self>> {
-        ensure(evd.takes(DAT_EVD_CR_FLAG), Error::handle(DAT_INVALID_HANDLE_EVD_CR))?;
-        ensure(qualifier != Some(0), Error::argument(2))?;
-        let evd = Used::new(evd)?;
-        let kind = match role {
-            Role::Public(_) => DAT_HANDLE_TYPE_PSP,
-            Role::Reserved(_) => DAT_HANDLE_TYPE_RSP,
-            Role::Common => DAT_HANDLE_TYPE_CSP,
+        ensure(evd.takes(EvdFlags::CR), Error::InvalidHandle(Role::CrEvd))?;
+        ensure(qualifier != Some(0), Error::Invalid(Param::Qualifier))?;
+        let evd = InUse::new(evd)?;
+        let handle_kind = match kind {
+            SpKind::Public(_) => Kind::Psp,
+            SpKind::Reserved(_) => Kind::Rsp,
+            SpKind::Common => Kind::Csp,
         };
-        let sp = ia.adopt(kind, |core, _| Self {
-            core,
-            role,
-            evd: evd.core().handle,
-            place: OnceLock::new(),
+        let sp = ia.create_object(handle_kind, |header, _| Self {
+            header,
+            kind,
+            evd: evd.handle(),
+            bound: OnceLock::new(),
             state: Mutex::default(),
         })?;
         sp.listen(qualifier, evd, reserved).inspect_err(|_| sp.destroy())?;
@@ -146,70 +142,48 @@ impl<T: Transport> Sp<T> {
 
     fn listen(
         self: &Arc<Self>,
-        qualifier: Option<DAT_CONN_QUAL>,
-        evd: Used<Evd<T>>,
+        qualifier: Option<u64>,
+        evd: InUse<Evd<T>>,
         reserved: Option<Arc<Ep<T>>>,
     ) -> Result<()> {
-        let (ia, this) = (&self.core.ia, Arc::downgrade(self));
-        let observer = Observer::new(move |request| {
-            this.upgrade().inspect(|sp| sp.receive(request));
+        let (ia, this) = (&self.header.ia, Arc::downgrade(self));
+        let handler = EventHandler::new(move |request| {
+            if let Some(sp) = this.upgrade() {
+                sp.handle_request(request);
+            }
         });
-        // Held from before the listener exists, so that the first request waits for the state.
+        // Locked from before the listener exists, so that the first request waits for the state.
         let mut state = self.state.lock();
-        ensure(!self.core.is_closed(), FREED)?;
-        let listener = ia.transport()?.listen(qualifier.map_or(0, port_of), observer)?;
+        ensure(!self.header.is_closed(), Error::FREED)?;
+        let listener = ia.transport()?.listen(qualifier.map_or(0, port_of), handler)?;
         let mut address = ia.address;
         address.set_port(listener.port());
         log::debug!(target: CONNECTION, "listening on {address}");
-        ia.counters.add(DCNT_IA_CM_LISTEN, 1);
-        self.place.get_or_init(|| Place {
+        ia.counters.add(IaCounter::CmListen, 1);
+        self.bound.get_or_init(|| BoundAddr {
             qualifier: qualifier.unwrap_or(address.port().into()),
             address: address.into(),
-            communicator: communicator(address),
         });
-        *state = Some(State { _listener: listener, evd, reserved });
+        *state = Some(Listening { _listener: listener, evd, reserved });
         Ok(())
     }
 
-    pub fn qualifier(&self) -> DAT_CONN_QUAL {
-        self.place.get().map_or(0, |place| place.qualifier)
+    pub fn qualifier(&self) -> u64 {
+        self.bound.get().map_or(0, |bound| bound.qualifier)
     }
 
-    pub fn query_public(&self) -> DAT_PSP_PARAM {
-        DAT_PSP_PARAM {
-            ia_handle: self.core.ia.raw(),
-            conn_qual: self.qualifier(),
-            evd_handle: self.evd.raw(),
-            psp_flags: if let Role::Public(flags) = self.role { flags } else { 0 },
-        }
-    }
-
-    pub fn query_reserved(&self) -> DAT_RSP_PARAM {
-        DAT_RSP_PARAM {
-            ia_handle: self.core.ia.raw(),
-            conn_qual: self.qualifier(),
-            evd_handle: self.evd.raw(),
-            ep_handle: if let Role::Reserved(ep) = self.role { ep.raw() } else { DAT_HANDLE_NULL },
-        }
-    }
-
-    pub fn query_common(&self) -> Result<DAT_CSP_PARAM> {
-        let place = self.place.get().ok_or(FREED)?;
-        Ok(DAT_CSP_PARAM {
-            ia_handle: self.core.ia.raw(),
-            comm: Opaque::new(&place.communicator).get(),
-            address_ptr: place.address.as_ptr(),
-            evd_handle: self.evd.raw(),
-        })
+    /// A `sockaddr` with the port, which stays where it is for the service point's life.
+    pub fn address(&self) -> Result<Opaque> {
+        Ok(Opaque::new(self.bound.get().ok_or(Error::FREED)?.address.as_ptr()))
     }
 
     /// A request that we cannot take is dropped, which refuses it, and the listener goes on.
-    fn receive(&self, request: T::Request) {
+    fn handle_request(&self, request: T::ConnRequest) {
         let peer = request.peer();
-        self.core.ia.counters.add(DCNT_IA_SP_CR, 1);
-        match self.offer(&mut Some(request)) {
+        self.header.ia.counters.add(IaCounter::SpCr, 1);
+        match self.deliver_request(&mut Some(request)) {
             Ok(()) => log::debug!(target: CONNECTION, "{peer} asks to connect"),
-            Err(FREED) => {}
+            Err(Error::FREED) => {}
             Err(_) => log::warn!(
                 "refused {peer} on qualifier {}: the CR EVD is full, or the RSP is used up",
                 self.qualifier()
@@ -218,31 +192,34 @@ impl<T: Transport> Sp<T> {
     }
 
     /// Makes a CR of the request and queues its event. On failure the caller keeps the request.
-    pub(super) fn offer(&self, request: &mut Option<T::Request>) -> Result<()> {
-        let ia = &self.core.ia;
+    pub(super) fn deliver_request(&self, request: &mut Option<T::ConnRequest>) -> Result<()> {
+        let ia = &self.header.ia;
         let mut state = self.state.lock();
-        let State { evd, reserved, .. } = state.as_mut().ok_or(FREED)?;
+        let Listening { evd, reserved, .. } = state.as_mut().ok_or(Error::FREED)?;
         if !evd.has_room() {
-            ia.counters.add(DCNT_IA_CM_ERR_REQ_FULLQ, 1);
-            return Err(Error::resources(DAT_RESOURCE_TEVD));
+            ia.counters.add(IaCounter::CmErrReqFullq, 1);
+            return Err(Error::out_of(Resource::Cq));
         }
-        let ep = match self.role {
-            Role::Public(DAT_PSP_PROVIDER_FLAG) => Some(Ep::create_tentative(ia)?),
-            Role::Reserved(_) => {
-                Some(reserved.take().ok_or(Error::state(DAT_INVALID_STATE_EP_NOTREADY))?)
+        let ep = match self.kind {
+            SpKind::Public(EpCreator::Provider) => Some(Ep::create_tentative(ia)?),
+            SpKind::Reserved(_) => {
+                Some(reserved.take().ok_or(Error::InvalidState(Conflict::EpNotReady))?)
             }
             _ => None,
         };
         if let (Some(ep), Some(request)) = (&ep, &*request) {
             ep.request_arrived(request.peer(), self.qualifier());
         }
-        let cr = Cr::create(ia, request, ep.clone(), self.qualifier())
-            .inspect_err(|_| ep.iter().for_each(|ep| ep.withdraw()))?;
-        evd.deliver(Event::Request {
-            sp: self.core.handle,
-            address: Opaque::new(ia.c_address.as_ptr()),
+        let cr = Cr::create(ia, request, ep.clone(), self.qualifier()).inspect_err(|_| {
+            if let Some(ep) = &ep {
+                ep.drop_claim()
+            }
+        })?;
+        evd.deliver(Event::ConnRequest {
+            sp: self.handle(),
+            local_address: Opaque::new(ia.c_address.as_ptr()),
             qualifier: self.qualifier(),
-            cr: cr.core().handle,
+            cr: cr.handle(),
         });
         Ok(())
     }
@@ -251,14 +228,14 @@ impl<T: Transport> Sp<T> {
 impl<T: Transport> Object for Sp<T> {
     type Transport = T;
 
-    fn core(&self) -> &Core<T> {
-        &self.core
+    fn header(&self) -> &Header<T> {
+        &self.header
     }
 
     fn release(&self) {
         let state = self.state.lock().take();
         if let Some(ep) = state.and_then(|state| state.reserved) {
-            ep.withdraw();
+            ep.drop_claim();
         }
     }
 }

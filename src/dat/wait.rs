@@ -9,14 +9,14 @@ use crate::error::Result;
 /// The most descriptors that a wait sleeps on.
 pub const DESCRIPTORS: usize = 3;
 
-/// Which descriptors were readable after a sleep. A signal gives `Error::INTERRUPTED`.
+/// Which descriptors were readable after a sleep. A signal gives `Error::Interrupted`.
 pub type Woken = Result<[bool; DESCRIPTORS]>;
 
-/// Dropping it before its outcome gives up the wait, and takes no event.
+/// A wait in progress. Dropping it before its outcome gives up the wait, and takes no event.
 pub trait Wait {
     type Outcome;
 
-    /// `None` asks for a sleep. `woken` tells of the sleep that the step before asked for.
+    /// Returns the outcome, or `None` to ask for a sleep. `woken` is the result of the last sleep.
     fn step(&mut self, woken: Option<Woken>) -> Option<Self::Outcome>;
 
     /// The sleep lasts until one of these is readable, or until the deadline.

@@ -7,20 +7,20 @@ use std::{
     ops::Deref,
     ptr::NonNull,
     slice,
-    sync::Arc,
+    time::Duration,
 };
 
 use dat_sys::*;
 
 use crate::{
-    dat::{
-        cno::Cno, cr::Cr, ep::Ep, evd::Evd, ia::Ia, lmr::Lmr, pz::Pz, rmr::Rmr, sp::Sp, srq::Srq,
-    },
-    error::{Error, Result},
-    handle::Handle,
+    dat::{CloseMode, Timeout, ep::RemoteBuffer, lmr::Privileges},
+    error::{AddressFault, Error, Param, Result},
     sys::SockAddr,
-    transport::Transport,
+    transport::Sge,
 };
+
+/// The entry point adds which argument it is.
+const INVALID: Error = Error::Invalid(Param::Unnamed);
 
 /// A parameter of an entry point. Wrapped in `Option`, a handle or pointer may be null.
 pub trait Argument: Sized {
@@ -28,31 +28,31 @@ pub trait Argument: Sized {
     type Raw;
 
     /// # Safety
-    /// `raw` is the consumer's argument at `position`, and the result does not outlive the call.
-    unsafe fn from_c(raw: Self::Raw, position: u32) -> Result<Self>;
+    /// `raw` is the consumer's argument, and the result does not outlive the call.
+    unsafe fn from_c(raw: Self::Raw) -> Result<Self>;
 }
 
-macro_rules! as_they_come {
+macro_rules! unchecked {
     ($($type:ty),*) => {$(
         impl Argument for $type {
             type Raw = Self;
 
-            unsafe fn from_c(raw: Self, _: u32) -> Result<Self> {
+            unsafe fn from_c(raw: Self) -> Result<Self> {
                 Ok(raw)
             }
         }
     )*};
 }
 
-as_they_come!(i32, u32, u64, DAT_CONTEXT, DAT_REGION_DESCRIPTION, DAT_OS_WAIT_PROXY_AGENT);
-as_they_come!(*mut c_void, *mut c_char);
+unchecked!(i32, u32, u64, DAT_CONTEXT, DAT_REGION_DESCRIPTION, DAT_OS_WAIT_PROXY_AGENT);
+unchecked!(*mut c_void, *mut c_char, *const DAT_LMR_TRIPLET);
 
 impl<A: Argument<Raw: Pointer>> Argument for Option<A> {
     type Raw = A::Raw;
 
-    unsafe fn from_c(raw: A::Raw, position: u32) -> Result<Self> {
+    unsafe fn from_c(raw: A::Raw) -> Result<Self> {
         // SAFETY: the caller's promise.
-        (!raw.as_mut().is_null()).then(|| unsafe { A::from_c(raw, position) }).transpose()
+        (!raw.as_mut().is_null()).then(|| unsafe { A::from_c(raw) }).transpose()
     }
 }
 
@@ -79,78 +79,6 @@ impl<V> Pointer for *const V {
     }
 }
 
-/// An object that has handles.
-pub trait Handled: Send + Sync + Sized + 'static {
-    const INVALID: Error;
-
-    fn find(raw: DAT_HANDLE) -> Result<Arc<Self>> {
-        Handle::find(raw).and_then(Handle::object).ok_or(Self::INVALID)
-    }
-}
-
-macro_rules! handled {
-    ($($object:ident: $subtype:ident,)*) => {$(
-        impl<T: Transport> Handled for $object<T> {
-            const INVALID: Error = Error::handle($subtype);
-        }
-    )*};
-}
-
-handled! {
-    Ia: DAT_INVALID_HANDLE_IA,
-    Pz: DAT_INVALID_HANDLE_PZ,
-    Lmr: DAT_INVALID_HANDLE_LMR,
-    Rmr: DAT_INVALID_HANDLE_RMR,
-    Evd: DAT_NO_SUBTYPE,
-    Cno: DAT_INVALID_HANDLE_CNO,
-    Ep: DAT_INVALID_HANDLE_EP,
-    Cr: DAT_INVALID_HANDLE_CR,
-    Srq: DAT_INVALID_HANDLE_SRQ,
-}
-
-impl<O: Handled> Argument for Arc<O> {
-    type Raw = DAT_HANDLE;
-
-    unsafe fn from_c(raw: DAT_HANDLE, _: u32) -> Result<Self> {
-        O::find(raw)
-    }
-}
-
-/// A handle of any kind.
-impl Argument for Handle {
-    type Raw = DAT_HANDLE;
-
-    unsafe fn from_c(raw: DAT_HANDLE, _: u32) -> Result<Self> {
-        Self::find(raw).ok_or(Error::handle(DAT_NO_SUBTYPE))
-    }
-}
-
-/// A service point of one kind. An invalid handle of it has the subtype `INVALID`.
-pub struct SpOf<T: Transport, const KIND: u32, const INVALID: u32>(pub Arc<Sp<T>>);
-pub type Psp<T> = SpOf<T, DAT_HANDLE_TYPE_PSP, DAT_INVALID_HANDLE_PSP>;
-pub type Rsp<T> = SpOf<T, DAT_HANDLE_TYPE_RSP, DAT_INVALID_HANDLE_RSP>;
-pub type Csp<T> = SpOf<T, DAT_HANDLE_TYPE_CSP, DAT_INVALID_HANDLE_CSP>;
-
-impl<T: Transport, const KIND: u32, const INVALID: u32> Argument for SpOf<T, KIND, INVALID> {
-    type Raw = DAT_HANDLE;
-
-    unsafe fn from_c(raw: DAT_HANDLE, _: u32) -> Result<Self> {
-        let handle = Handle::find(raw).filter(|handle| handle.kind() == Some(KIND));
-        handle.and_then(Handle::object).map(Self).ok_or(Error::handle(INVALID))
-    }
-}
-
-/// An EVD in a role that has a subtype of its own.
-pub struct EvdAs<T: Transport, const INVALID: u32>(pub Arc<Evd<T>>);
-
-impl<T: Transport, const INVALID: u32> Argument for EvdAs<T, INVALID> {
-    type Raw = DAT_HANDLE;
-
-    unsafe fn from_c(raw: DAT_HANDLE, _: u32) -> Result<Self> {
-        Evd::find(raw).map(Self).map_err(|_| Error::handle(INVALID))
-    }
-}
-
 /// Where a result goes.
 pub struct Out<V>(NonNull<V>);
 
@@ -161,7 +89,7 @@ impl<V> Out<V> {
         Ok(())
     }
 
-    pub fn room(&mut self) -> &mut MaybeUninit<V> {
+    pub fn as_uninit(&mut self) -> &mut MaybeUninit<V> {
         // SAFETY: promised to `from_c`.
         unsafe { self.0.cast().as_mut() }
     }
@@ -175,15 +103,15 @@ impl<V> Out<V> {
 }
 
 /// Sets a result that the consumer may not want.
-pub fn offer<V>(out: Option<Out<V>>, value: V) -> Result<()> {
+pub fn set_if_present<V>(out: Option<Out<V>>, value: V) -> Result<()> {
     out.map_or(Ok(()), |out| out.set(value))
 }
 
 impl<V> Argument for Out<V> {
     type Raw = *mut V;
 
-    unsafe fn from_c(raw: *mut V, position: u32) -> Result<Self> {
-        NonNull::new(raw).map(Self).ok_or(Error::argument(position))
+    unsafe fn from_c(raw: *mut V) -> Result<Self> {
+        NonNull::new(raw).map(Self).ok_or(Error::Invalid(Param::Output))
     }
 }
 
@@ -202,81 +130,105 @@ impl<P: Pointer> Deref for In<P> {
 impl<P: Pointer> Argument for In<P> {
     type Raw = P;
 
-    unsafe fn from_c(raw: P, position: u32) -> Result<Self> {
-        NonNull::new(raw.as_mut()).map(Self).ok_or(Error::argument(position))
-    }
-}
-
-/// An array whose length is another argument. It may be null if that is 0.
-pub struct Array<P> {
-    start: P,
-    position: u32,
-}
-
-impl<P: Pointer> Array<P> {
-    /// `count` is the argument at `count_position`, which the consumer gave as the length.
-    pub fn first(&self, count: impl TryInto<i32>, count_position: u32) -> Result<&[P::Target]> {
-        // SAFETY: promised to `from_c`.
-        unsafe { checked(self.start.as_mut(), self.position, count, count_position) }
-    }
-}
-
-impl Array<*mut c_void> {
-    /// For private data, whose size is the argument before it.
-    pub fn bytes(&self, size: DAT_COUNT) -> Result<&[u8]> {
-        // SAFETY: promised to `from_c`.
-        unsafe { checked(self.start.cast(), self.position, size, self.position - 1) }
+    unsafe fn from_c(raw: P) -> Result<Self> {
+        NonNull::new(raw.as_mut()).map(Self).ok_or(INVALID)
     }
 }
 
 /// # Safety
+/// `start` is null or points to `count` triplets that stay for `'a`.
+#[inline(always)]
+pub unsafe fn segments<'a>(start: *const DAT_LMR_TRIPLET, count: DAT_COUNT) -> Result<&'a [Sge]> {
+    // SAFETY: the caller's promise. `layout` checks that a triplet is an `Sge`.
+    unsafe { array((start.cast(), Param::Segments), (count, Param::SegmentCount)) }
+}
+
+/// # Safety
+/// `start` is null or points to `size` bytes that stay for `'a`.
+pub unsafe fn private_data<'a>(start: DAT_PVOID, size: DAT_COUNT) -> Result<&'a [u8]> {
+    // SAFETY: the caller's promise.
+    unsafe { array((start.cast(), Param::PrivateData), (size, Param::PrivateDataSize)) }
+}
+
+/// An array from two arguments, each with the name for its error. An empty array may be null.
+///
+/// # Safety
 /// `start` is null or points to `count` values that stay for `'a`.
-unsafe fn checked<'a, V>(
-    start: *const V,
-    position: u32,
-    count: impl TryInto<i32>,
-    count_position: u32,
+#[inline(always)]
+unsafe fn array<'a, V>(
+    (start, start_param): (*const V, Param),
+    (count, count_param): (DAT_COUNT, Param),
 ) -> Result<&'a [V]> {
-    match count.try_into().ok().and_then(|count| usize::try_from(count).ok()) {
-        None => Err(Error::argument(count_position)),
-        Some(0) => Ok(&[]),
-        Some(_) if start.is_null() => Err(Error::argument(position)),
+    match usize::try_from(count) {
+        Err(_) => Err(Error::Invalid(count_param)),
+        Ok(0) => Ok(&[]),
+        Ok(_) if start.is_null() => Err(Error::Invalid(start_param)),
         // SAFETY: the caller's promise.
-        Some(count) => Ok(unsafe { slice::from_raw_parts(start, count) }),
+        Ok(count) => Ok(unsafe { slice::from_raw_parts(start, count) }),
     }
 }
 
-impl<P> Argument for Array<P> {
-    type Raw = P;
+/// A cookie or a consumer's context, as we keep it.
+#[inline(always)]
+pub fn word(context: DAT_CONTEXT) -> u64 {
+    // SAFETY: every member is a word of plain bits.
+    unsafe { context.as_64 }
+}
 
-    unsafe fn from_c(start: P, position: u32) -> Result<Self> {
-        Ok(Self { start, position })
-    }
+#[inline(always)]
+pub fn timeout(microseconds: DAT_TIMEOUT) -> Timeout {
+    (microseconds != DAT_TIMEOUT_INFINITE).then(|| Duration::from_micros(microseconds.into()))
+}
+
+#[inline(always)]
+pub fn remote_buffer(triplet: &DAT_RMR_TRIPLET) -> RemoteBuffer {
+    let &DAT_RMR_TRIPLET { virtual_address, segment_length, rmr_context } = triplet;
+    RemoteBuffer { addr: virtual_address, length: segment_length, rkey: rmr_context }
 }
 
 impl Argument for SocketAddr {
     type Raw = DAT_IA_ADDRESS_PTR;
 
-    unsafe fn from_c(raw: DAT_IA_ADDRESS_PTR, _: u32) -> Result<Self> {
+    unsafe fn from_c(raw: DAT_IA_ADDRESS_PTR) -> Result<Self> {
         if raw.is_null() {
-            return Err(Error::address(DAT_INVALID_ADDRESS_MALFORMED));
+            return Err(Error::InvalidAddress(AddressFault::Malformed));
         }
         // SAFETY: the caller's promise.
-        unsafe { SockAddr::read(raw) }.ok_or(Error::address(DAT_INVALID_ADDRESS_UNSUPPORTED))
+        unsafe { SockAddr::read(raw) }.ok_or(Error::InvalidAddress(AddressFault::Unsupported))
     }
 }
 
-/// `DAT_CLOSE_FLAGS`: whether the close or disconnect is graceful.
-pub struct Graceful(pub bool);
-
-impl Argument for Graceful {
+impl Argument for CloseMode {
     type Raw = DAT_CLOSE_FLAGS;
 
-    unsafe fn from_c(raw: DAT_CLOSE_FLAGS, position: u32) -> Result<Self> {
+    unsafe fn from_c(raw: DAT_CLOSE_FLAGS) -> Result<Self> {
         match raw {
-            DAT_CLOSE_ABRUPT_FLAG => Ok(Self(false)),
-            DAT_CLOSE_GRACEFUL_FLAG => Ok(Self(true)),
-            _ => Err(Error::argument(position)),
+            DAT_CLOSE_ABRUPT_FLAG => Ok(Self::Abrupt),
+            DAT_CLOSE_GRACEFUL_FLAG => Ok(Self::Graceful),
+            _ => Err(INVALID),
+        }
+    }
+}
+
+impl Argument for Privileges {
+    type Raw = DAT_MEM_PRIV_FLAGS;
+
+    unsafe fn from_c(raw: DAT_MEM_PRIV_FLAGS) -> Result<Self> {
+        Self::from_bits(raw).ok_or(INVALID)
+    }
+}
+
+/// `DAT_VA_TYPE_VA`, the only addressing that we support.
+pub struct VirtualAddressing;
+
+impl Argument for VirtualAddressing {
+    type Raw = DAT_VA_TYPE;
+
+    unsafe fn from_c(raw: DAT_VA_TYPE) -> Result<Self> {
+        match raw {
+            DAT_VA_TYPE_VA => Ok(Self),
+            DAT_VA_TYPE_ZB => Err(Error::NotSupported),
+            _ => Err(INVALID),
         }
     }
 }

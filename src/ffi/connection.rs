@@ -4,23 +4,46 @@ use std::{net::SocketAddr, sync::Arc};
 
 use dat_sys::*;
 
-use super::arguments::{Array, Csp, EvdAs, Graceful, In, Out, Psp, Rsp};
+use super::{
+    arguments::{self, Argument, In, Out, private_data},
+    handles::{CrEvd, Csp, Psp, Rsp, raw_ia_of},
+};
 use crate::{
     dat::{
-        Object,
+        CloseMode, Object,
         cr::Cr,
-        ep::{Connect, Ep},
+        ep::Ep,
         ia::Ia,
-        sp::Sp,
+        sp::{EpCreator, Sp, SpKind},
     },
-    error::{Error, Result, ensure},
+    error::{Error, Param, Result, ensure},
+    handle::Handle,
 };
 
-type CrEvd<T> = EvdAs<T, DAT_INVALID_HANDLE_EVD_CR>;
-type PrivateData = Array<DAT_PVOID>;
+// A CSP's consumer gets a pointer to one of these.
+static mut OVER_IPV4: DAT_COMM = communicator(true);
+static mut OVER_IPV6: DAT_COMM = communicator(false);
+
+/// What `dat_ep_query` and `dat_csp_query` say of an IA's connections.
+pub const fn communicator(is_ipv4: bool) -> DAT_COMM {
+    let domain = if is_ipv4 { libc::AF_INET } else { libc::AF_INET6 };
+    DAT_COMM { domain, type_: libc::SOCK_STREAM, protocol: libc::IPPROTO_TCP }
+}
+
+impl Argument for EpCreator {
+    type Raw = DAT_PSP_FLAGS;
+
+    unsafe fn from_c(raw: DAT_PSP_FLAGS) -> Result<Self> {
+        match raw {
+            DAT_PSP_CONSUMER_FLAG => Ok(Self::Consumer),
+            DAT_PSP_PROVIDER_FLAG => Ok(Self::Provider),
+            _ => Err(Error::Invalid(Param::Flags)),
+        }
+    }
+}
 
 fn check_quality(quality: DAT_QOS) -> Result<()> {
-    ensure(quality == DAT_QOS_BEST_EFFORT, Error::NOT_SUPPORTED)
+    ensure(quality == DAT_QOS_BEST_EFFORT, Error::NotSupported)
 }
 
 fn free(sp: &impl Object) -> Result<()> {
@@ -32,69 +55,82 @@ entries!(
     fn ep_connect(
         ep: Arc<Ep<T>>,
         host: SocketAddr,
-        qualifier: u64,
-        timeout: u32,
-        size: i32,
-        data: PrivateData,
+        #[is(Qualifier)] qualifier: u64,
+        #[is(Timeout)] timeout: u32,
+        #[is(PrivateDataSize)] size: i32,
+        #[is(PrivateData)] data: DAT_PVOID,
         quality: u32,
-        flags: u32,
+        #[is(Flags)] flags: u32,
     ) {
         check_quality(quality)?;
-        ensure(flags & DAT_CONNECT_MULTIPATH_REQUIRED_FLAG == 0, Error::NOT_SUPPORTED)?;
-        ensure(flags & !DAT_CONNECT_MULTIPATH_REQUESTED_FLAG == 0, Error::argument(8))?;
-        ep.connect(
-            host,
-            qualifier,
-            Connect { timeout, private_data: data.bytes(size)?, position: 4 },
-        )
+        ensure(flags & DAT_CONNECT_MULTIPATH_REQUIRED_FLAG == 0, Error::NotSupported)?;
+        ensure(flags & !DAT_CONNECT_MULTIPATH_REQUESTED_FLAG == 0, Error::Invalid(Param::Flags))?;
+        // SAFETY: DAT's contract with the consumer.
+        let data = unsafe { private_data(data, size) }?;
+        ep.connect(host, qualifier, arguments::timeout(timeout), data)
     }
 
     fn ep_dup_connect(
         ep: Arc<Ep<T>>,
         other: Arc<Ep<T>>,
-        timeout: u32,
-        size: i32,
-        data: PrivateData,
+        #[is(Timeout)] timeout: u32,
+        #[is(PrivateDataSize)] size: i32,
+        #[is(PrivateData)] data: DAT_PVOID,
         quality: u32,
     ) {
         check_quality(quality)?;
-        ep.connect_like(&other, Connect { timeout, private_data: data.bytes(size)?, position: 3 })
+        // SAFETY: DAT's contract with the consumer.
+        let data = unsafe { private_data(data, size) }?;
+        ep.dup_connect(&other, arguments::timeout(timeout), data)
     }
 
     /// The address holds the port.
     fn ep_common_connect(
         ep: Arc<Ep<T>>,
-        peer: SocketAddr,
-        timeout: u32,
-        size: i32,
-        data: PrivateData,
+        #[is(Qualifier)] peer: SocketAddr,
+        #[is(Timeout)] timeout: u32,
+        #[is(PrivateDataSize)] size: i32,
+        #[is(PrivateData)] data: DAT_PVOID,
     ) {
-        let how = Connect { timeout, private_data: data.bytes(size)?, position: 3 };
-        ep.connect(peer, peer.port().into(), how)
+        // SAFETY: DAT's contract with the consumer.
+        let data = unsafe { private_data(data, size) }?;
+        ep.connect(peer, peer.port().into(), arguments::timeout(timeout), data)
     }
 
-    fn ep_disconnect(ep: Arc<Ep<T>>, graceful: Graceful) {
-        ep.disconnect(graceful.0)
+    fn ep_disconnect(ep: Arc<Ep<T>>, mode: CloseMode) {
+        ep.disconnect(mode)
     }
 
-    fn psp_create(ia: Arc<Ia<T>>, qualifier: u64, evd: CrEvd<T>, flags: u32, psp: Out<DAT_HANDLE>) {
-        psp.set(Sp::create_public(&ia, Some(qualifier), evd.0, flags)?.raw())
+    fn psp_create(
+        ia: Arc<Ia<T>>,
+        #[is(Qualifier)] qualifier: u64,
+        evd: CrEvd<T>,
+        creator: EpCreator,
+        psp: Out<DAT_HANDLE>,
+    ) {
+        psp.set(Sp::create_public(&ia, Some(qualifier), evd.0, creator)?.raw())
     }
 
     fn psp_create_any(
         ia: Arc<Ia<T>>,
         qualifier: Out<DAT_CONN_QUAL>,
         evd: CrEvd<T>,
-        flags: u32,
+        creator: EpCreator,
         psp: Out<DAT_HANDLE>,
     ) {
-        let created = Sp::create_public(&ia, None, evd.0, flags)?;
+        let created = Sp::create_public(&ia, None, evd.0, creator)?;
         qualifier.set(created.qualifier())?;
         psp.set(created.raw())
     }
 
     fn psp_query(psp: Psp<T>, _mask: u32, parameters: Out<DAT_PSP_PARAM>) {
-        parameters.set(psp.0.query_public())
+        let (sp, makes_eps) = (&*psp.0, matches!(psp.0.kind, SpKind::Public(EpCreator::Provider)));
+        parameters.set(DAT_PSP_PARAM {
+            ia_handle: raw_ia_of(sp),
+            conn_qual: sp.qualifier(),
+            evd_handle: sp.evd.raw(),
+            psp_flags: if makes_eps { DAT_PSP_PROVIDER_FLAG } else { DAT_PSP_CONSUMER_FLAG },
+        })
     }
 
     fn psp_free(psp: Psp<T>) {
@@ -103,7 +139,7 @@ entries!(
 
     fn rsp_create(
         ia: Arc<Ia<T>>,
-        qualifier: u64,
+        #[is(Qualifier)] qualifier: u64,
         ep: Arc<Ep<T>>,
         evd: CrEvd<T>,
         rsp: Out<DAT_HANDLE>,
@@ -112,7 +148,13 @@ entries!(
     }
 
     fn rsp_query(rsp: Rsp<T>, _mask: u32, parameters: Out<DAT_RSP_PARAM>) {
-        parameters.set(rsp.0.query_reserved())
+        let sp = &*rsp.0;
+        parameters.set(DAT_RSP_PARAM {
+            ia_handle: raw_ia_of(sp),
+            conn_qual: sp.qualifier(),
+            evd_handle: sp.evd.raw(),
+            ep_handle: if let SpKind::Reserved(ep) = sp.kind { ep.raw() } else { DAT_HANDLE_NULL },
+        })
     }
 
     fn rsp_free(rsp: Rsp<T>) {
@@ -121,16 +163,26 @@ entries!(
 
     fn csp_create(
         ia: Arc<Ia<T>>,
-        communicator: In<*mut DAT_COMM>,
+        wanted: In<*mut DAT_COMM>,
         address: SocketAddr,
         evd: CrEvd<T>,
         csp: Out<DAT_HANDLE>,
     ) {
-        csp.set(Sp::create_common(&ia, *communicator, address, evd.0)?.raw())
+        let ours = communicator(ia.address.is_ipv4());
+        let is_supported = (wanted.domain, wanted.type_) == (ours.domain, ours.type_)
+            && [0, ours.protocol].contains(&wanted.protocol);
+        ensure(is_supported, Error::ProtocolNotSupported)?;
+        csp.set(Sp::create_common(&ia, address, evd.0)?.raw())
     }
 
     fn csp_query(csp: Csp<T>, _mask: u32, parameters: Out<DAT_CSP_PARAM>) {
-        parameters.set(csp.0.query_common()?)
+        let (sp, is_ipv4) = (&*csp.0, csp.0.header().ia.address.is_ipv4());
+        parameters.set(DAT_CSP_PARAM {
+            ia_handle: raw_ia_of(sp),
+            comm: if is_ipv4 { &raw mut OVER_IPV4 } else { &raw mut OVER_IPV6 },
+            address_ptr: sp.address()?.get(),
+            evd_handle: sp.evd.raw(),
+        })
     }
 
     fn csp_free(csp: Csp<T>) {
@@ -138,18 +190,38 @@ entries!(
     }
 
     fn cr_query(cr: Arc<Cr<T>>, _mask: u32, parameters: Out<DAT_CR_PARAM>) {
-        parameters.set(cr.query())
+        let info = cr.query();
+        parameters.set(DAT_CR_PARAM {
+            remote_ia_address_ptr: info.remote_address.get(),
+            remote_port_qual: info.remote_port.into(),
+            private_data_size: info.private_data.size.cast_signed(),
+            private_data: info.private_data.start.get(),
+            local_ep_handle: Handle::raw_or_null(info.ep),
+        })
     }
 
-    fn cr_accept(cr: Arc<Cr<T>>, ep: Option<Arc<Ep<T>>>, size: i32, data: PrivateData) {
-        cr.accept(ep, data.bytes(size)?)
+    fn cr_accept(
+        cr: Arc<Cr<T>>,
+        #[is(Endpoint)] ep: Option<Arc<Ep<T>>>,
+        #[is(PrivateDataSize)] size: i32,
+        #[is(PrivateData)] data: DAT_PVOID,
+    ) {
+        // SAFETY: DAT's contract with the consumer.
+        let data = unsafe { private_data(data, size) }?;
+        cr.accept(ep, data)
     }
 
-    fn cr_reject(cr: Arc<Cr<T>>, size: i32, data: PrivateData) {
-        cr.reject(data.bytes(size)?)
+    fn cr_reject(
+        cr: Arc<Cr<T>>,
+        #[is(PrivateDataSize)] size: i32,
+        #[is(PrivateData)] data: DAT_PVOID,
+    ) {
+        // SAFETY: DAT's contract with the consumer.
+        let data = unsafe { private_data(data, size) }?;
+        cr.reject(data)
     }
 
-    fn cr_handoff(cr: Arc<Cr<T>>, qualifier: u64) {
+    fn cr_handoff(cr: Arc<Cr<T>>, #[is(Qualifier)] qualifier: u64) {
         cr.hand_off(qualifier)
     }
 );

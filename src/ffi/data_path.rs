@@ -1,112 +1,124 @@
 //! Entry points that post and dequeue. They are not traced, and count no references.
 //!
 //! Each of the hottest tries the common case first, which is inlined whole: one segment, and a gate
-//! that is open. Whatever that does not settle, it passes to the general case with a tail call.
+//! that is open. Any other call goes on to the general case.
 
 use std::{mem::MaybeUninit, slice};
 
 use dat_sys::*;
 
 use super::{
-    arguments::{Argument, Array, Out},
-    attempt, guarded,
+    arguments::{self, Argument, Out, remote_buffer, word},
+    attempt,
+    code::Signature,
+    event, guarded,
 };
 use crate::{
     dat::{
-        ep::{Ep, Post, Request},
-        evd::{Direct, Evd},
+        ep::{Dto, Ep, Post, RemoteBuffer},
+        evd::{DirectDequeue, Evd, Polled},
         srq::Srq,
     },
-    error::{Error, Result, rarely},
+    error::{Error, Param, Result, rarely},
     handle::Handle,
-    transport::{Flags, Segment, Transport},
+    transport::{CompletionFlags, Sge, Sgl, Transport},
 };
 
-#[inline(always)]
-pub fn word(context: DAT_CONTEXT) -> u64 {
-    // SAFETY: every member is a word of plain bits.
-    unsafe { context.as_64 }
-}
+const POST: Signature = {
+    use Param::*;
+    &[Endpoint, SegmentCount, Segments, Unnamed, Flags]
+};
+
+pub const RDMA_POST: Signature = {
+    use Param::*;
+    &[Endpoint, SegmentCount, Segments, Unnamed, RemoteBuffer, Flags]
+};
 
 /// The arguments that every post has.
 #[derive(Clone, Copy)]
 pub struct RawPost {
     pub ep: DAT_EP_HANDLE,
     pub count: DAT_COUNT,
-    pub segments: *mut Segment,
+    pub segments: *mut DAT_LMR_TRIPLET,
     pub cookie: DAT_DTO_COOKIE,
     pub flags: DAT_COMPLETION_FLAGS,
 }
 
+/// Every method requires that the fields are the consumer's arguments, and that libdat2 came here by
+/// the handle's table. DAT forbids overlapping posts to one queue, unless the entry is thread-safe.
+#[allow(clippy::missing_safety_doc)]
 impl RawPost {
-    /// The endpoint and the post, if that has one segment.
-    ///
-    /// # Safety
-    /// The fields are the consumer's arguments, and libdat2 came here by the handle's table.
+    /// Posts a receive of one segment, if the gate is open.
     #[inline(always)]
-    unsafe fn single<'a>(self) -> Option<(Handle, Post<'a>)> {
+    unsafe fn try_receive<T: Transport>(self) -> Option<Result<()>> {
+        // SAFETY: the caller's promise.
+        unsafe { Ep::<T>::try_post_recv(Handle::trust(self.ep), self.with(self.single()?)) }
+    }
+
+    unsafe fn receive<T: Transport>(self) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            if self.count != 1 {
-                return rarely(None);
-            }
-            Some((Handle::trust(self.ep), self.with(slice::from_ref(self.segments.as_ref()?))))
+            let ep = Handle::trust(self.ep);
+            let post = self.with(arguments::segments(self.segments, self.count)?);
+            Ep::<T>::try_post_recv(ep, post).unwrap_or_else(|| Ep::<T>::post_recv(ep, post))
         }
     }
 
-    /// # Safety
-    /// As for [`Self::single`].
+    /// Posts a request of one segment, if the gate is open.
     #[inline(always)]
-    unsafe fn run(self, go: impl FnOnce(Handle, Post<'_>) -> Result<()>) -> Result<()> {
-        // SAFETY: the caller's promise.
-        let (ep, segments) = unsafe { (Handle::trust(self.ep), Array::from_c(self.segments, 3)?) };
-        go(ep, self.with(segments.first(self.count, 2)?))
+    unsafe fn try_request<T: Transport>(self, dto: Dto) -> Option<Result<()>> {
+        // SAFETY: the caller's promise. The consumer's segments name its own memory.
+        unsafe {
+            Ep::<T>::try_post(Handle::trust(self.ep), dto, self.with(Sgl::new(self.single()?)))
+        }
     }
 
-    /// Posts any request.
-    ///
-    /// # Safety
-    /// As for [`Self::single`].
-    pub unsafe fn request<T: Transport>(self, request: Result<Request<'_>>) -> Result<()> {
-        let go = |ep, post: Post<'_>| {
-            let request = request?;
-            // SAFETY: DAT forbids overlapping posts to one queue, unless the entry is thread-safe.
-            unsafe { Ep::<T>::try_post(ep, request, post) }
-                .unwrap_or_else(|| Ep::<T>::post(ep, request, post))
-        };
-        // SAFETY: the caller's promise.
-        unsafe { self.run(go) }
+    /// An error in `dto` is reported after any in the list of segments.
+    pub unsafe fn request<T: Transport>(self, dto: Result<Dto>) -> Result<()> {
+        // SAFETY: the caller's promise. The consumer's segments name its own memory.
+        unsafe {
+            let ep = Handle::trust(self.ep);
+            let post = self.with(Sgl::new(arguments::segments(self.segments, self.count)?));
+            let dto = dto?;
+            Ep::<T>::try_post(ep, dto, post).unwrap_or_else(|| Ep::<T>::post(ep, dto, post))
+        }
+    }
+
+    /// The list, if it has one segment.
+    #[inline(always)]
+    unsafe fn single<'a>(self) -> Option<&'a [Sge]> {
+        if self.count != 1 {
+            return rarely(None);
+        }
+        // SAFETY: the caller's promise. `layout` checks that a triplet is an `Sge`.
+        unsafe { self.segments.cast::<Sge>().as_ref() }.map(slice::from_ref)
     }
 
     #[inline(always)]
-    fn with(self, segments: &[Segment]) -> Post<'_> {
-        Post { segments, cookie: word(self.cookie), flags: Flags(self.flags) }
+    fn with<S>(self, segments: S) -> Post<S> {
+        Post { segments, cookie: word(self.cookie), flags: CompletionFlags(self.flags) }
     }
 }
 
-/// The remote buffer of an RDMA operation, which one that has no segments need not name.
+/// The remote buffer of an RDMA operation with `count` segments. With none, it may be null.
 ///
 /// # Safety
-/// `triplet` is null or valid for `'a`.
-pub unsafe fn remote<'a>(
-    triplet: *const DAT_RMR_TRIPLET,
-    count: DAT_COUNT,
-) -> Result<&'a DAT_RMR_TRIPLET> {
-    static NOWHERE: DAT_RMR_TRIPLET =
-        DAT_RMR_TRIPLET { virtual_address: 0, segment_length: 0, rmr_context: 0 };
+/// `triplet` is null or valid.
+pub unsafe fn remote(triplet: *const DAT_RMR_TRIPLET, count: DAT_COUNT) -> Result<RemoteBuffer> {
     // SAFETY: the caller's promise.
-    unsafe { triplet.as_ref() }.or((count == 0).then_some(&NOWHERE)).ok_or(Error::argument(5))
+    (unsafe { triplet.as_ref() }.map(remote_buffer))
+        .or((count == 0).then(RemoteBuffer::default))
+        .ok_or(Error::Invalid(Param::RemoteBuffer))
 }
 
 /// Declares a post's entry point from its common case and its general one. Both are unsafe code that
-/// rests on DAT's contract, which also forbids overlapping posts to one queue unless the entry is
-/// thread-safe.
+/// rests on DAT's contract.
 macro_rules! post {
-    ($name:ident($($target:ident)?), |$ep:ident, $post:ident| $common:expr, |$raw:ident| $general:expr) => {
+    ($name:ident($($target:ident)?), $signature:ident, |$raw:ident| $common:expr, $general:expr) => {
         pub unsafe extern "C" fn $name<T: Transport>(
             ep: DAT_EP_HANDLE,
             count: DAT_COUNT,
-            segments: *mut Segment,
+            segments: *mut DAT_LMR_TRIPLET,
             cookie: DAT_DTO_COOKIE,
             $($target: *const DAT_RMR_TRIPLET,)?
             flags: DAT_COMPLETION_FLAGS,
@@ -115,25 +127,23 @@ macro_rules! post {
             unsafe extern "C" fn general<T: Transport>(
                 ep: DAT_EP_HANDLE,
                 count: DAT_COUNT,
-                segments: *mut Segment,
+                segments: *mut DAT_LMR_TRIPLET,
                 cookie: DAT_DTO_COOKIE,
                 $($target: *const DAT_RMR_TRIPLET,)?
                 flags: DAT_COMPLETION_FLAGS,
             ) -> DAT_RETURN {
                 let $raw = RawPost { ep, count, segments, cookie, flags };
                 // SAFETY: DAT's contract with the consumer.
-                guarded(|| unsafe { $general })
+                guarded($signature, || unsafe { $general })
             }
 
-            let raw = RawPost { ep, count, segments, cookie, flags };
+            let $raw = RawPost { ep, count, segments, cookie, flags };
             // SAFETY: DAT's contract with the consumer.
             unsafe {
                 let common = attempt(
+                    $signature,
                     #[inline(always)]
-                    || {
-                        let ($ep, $post) = raw.single()?;
-                        $common
-                    },
+                    || $common,
                 );
                 match common {
                     Some(code) => code,
@@ -144,53 +154,51 @@ macro_rules! post {
     };
 }
 
-post!(ep_post_recv(), |ep, post| Ep::<T>::try_post_receive(ep, post), |raw| {
-    raw.run(|ep, post| {
-        Ep::<T>::try_post_receive(ep, post).unwrap_or_else(|| Ep::<T>::post_receive(ep, post))
-    })
-});
+post!(ep_post_recv(), POST, |raw| raw.try_receive::<T>(), raw.receive::<T>());
 
-post!(ep_post_send(), |ep, post| Ep::<T>::try_post(ep, Request::Send, post), |raw| {
-    raw.request::<T>(Ok(Request::Send))
-});
+post!(ep_post_send(), POST, |raw| raw.try_request::<T>(Dto::Send), raw.request::<T>(Ok(Dto::Send)));
 
 post!(
     ep_post_rdma_write(at),
-    |ep, post| Ep::<T>::try_post(ep, Request::Write(at.as_ref()?), post),
-    |raw| raw.request::<T>(remote(at, raw.count).map(Request::Write))
+    RDMA_POST,
+    |raw| raw.try_request::<T>(Dto::Write(remote_buffer(at.as_ref()?))),
+    raw.request::<T>(remote(at, raw.count).map(Dto::Write))
 );
 
 post!(
     ep_post_rdma_read(at),
-    |ep, post| Ep::<T>::try_post(ep, Request::Read(at.as_ref()?), post),
-    |raw| raw.request::<T>(remote(at, raw.count).map(Request::Read))
+    RDMA_POST,
+    |raw| raw.try_request::<T>(Dto::Read(remote_buffer(at.as_ref()?))),
+    raw.request::<T>(remote(at, raw.count).map(Dto::Read))
 );
 
 pub unsafe extern "C" fn ep_post_send_with_invalidate<T: Transport>(
     ep: DAT_EP_HANDLE,
     count: DAT_COUNT,
-    segments: *mut Segment,
+    segments: *mut DAT_LMR_TRIPLET,
     cookie: DAT_DTO_COOKIE,
     flags: DAT_COMPLETION_FLAGS,
     invalidate: DAT_BOOLEAN,
     key: DAT_RMR_CONTEXT,
 ) -> DAT_RETURN {
-    let request =
-        if invalidate == DAT_FALSE { Request::Send } else { Request::SendInvalidate(key) };
+    let dto = if invalidate == DAT_FALSE { Dto::Send } else { Dto::SendInvalidate(key) };
     // SAFETY: DAT's contract with the consumer.
-    guarded(|| unsafe { RawPost { ep, count, segments, cookie, flags }.request::<T>(Ok(request)) })
+    guarded(POST, || unsafe {
+        RawPost { ep, count, segments, cookie, flags }.request::<T>(Ok(dto))
+    })
 }
 
 pub unsafe extern "C" fn srq_post_recv<T: Transport>(
     srq: DAT_SRQ_HANDLE,
     count: DAT_COUNT,
-    segments: *mut Segment,
+    segments: *mut DAT_LMR_TRIPLET,
     cookie: DAT_DTO_COOKIE,
 ) -> DAT_RETURN {
-    guarded(|| {
+    guarded(POST, || {
         // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table.
-        let (srq, segments) = unsafe { (Handle::trust(srq), Array::from_c(segments, 3)?) };
-        Srq::<T>::post(srq, segments.first(count, 2)?, word(cookie))
+        let (srq, segments) =
+            unsafe { (Handle::trust(srq), arguments::segments(segments, count)?) };
+        Srq::<T>::post(srq, segments, word(cookie))
     })
 }
 
@@ -203,12 +211,13 @@ pub unsafe extern "C" fn evd_dequeue<T: Transport>(
     // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table.
     unsafe {
         if let Some(out) = event.cast::<MaybeUninit<DAT_EVENT>>().as_mut()
-            && let Some(direct) = Evd::<T>::direct(Handle::trust(evd))
+            && let Some(mut direct) = Evd::<T>::direct(Handle::trust(evd))
         {
             if !direct.has_polled() {
                 return poll_and_dequeue(evd, out, direct);
             }
-            if direct.take(evd, out).is_some() {
+            if let Some(completion) = direct.take() {
+                event::write_plain(completion, evd, out);
                 return DAT_SUCCESS;
             }
         }
@@ -223,17 +232,25 @@ pub unsafe extern "C" fn evd_dequeue<T: Transport>(
 unsafe extern "C" fn poll_and_dequeue<T: Transport>(
     evd: DAT_EVD_HANDLE,
     out: &mut MaybeUninit<DAT_EVENT>,
-    mut direct: Direct<T>,
+    direct: DirectDequeue<T>,
 ) -> DAT_RETURN {
+    let event = out.as_mut_ptr();
     let plain = attempt(
+        &[],
         #[inline(always)]
-        || match direct.poll()? {
-            true => direct.take(evd, out).map(Ok),
-            false => Some(Err(Error::BARE_QUEUE_EMPTY)),
+        move || {
+            let mut direct = direct;
+            match direct.poll() {
+                Polled::Completion => {
+                    direct.take().map(|it| event::write_plain(it, evd, out)).map(Ok)
+                }
+                Polled::Nothing => Some(Err(Error::NothingPolled)),
+                Polled::NotDirect => None,
+            }
         },
     );
     // SAFETY: the caller's promise.
-    plain.unwrap_or_else(|| unsafe { dequeue_anything::<T>(evd, out.as_mut_ptr()) })
+    plain.unwrap_or_else(|| unsafe { dequeue_anything::<T>(evd, event) })
 }
 
 /// # Safety
@@ -243,9 +260,9 @@ unsafe extern "C" fn dequeue_anything<T: Transport>(
     evd: DAT_EVD_HANDLE,
     event: *mut DAT_EVENT,
 ) -> DAT_RETURN {
-    guarded(|| {
+    guarded(&[Param::Evd, Param::Output], || {
         // SAFETY: the caller's promise.
-        let (evd, mut event) = unsafe { (Handle::trust(evd), Out::from_c(event, 2)?) };
-        Evd::<T>::dequeue(evd, event.room())
+        let (handle, mut out) = unsafe { (Handle::trust(evd), Out::from_c(event)?) };
+        Evd::<T>::dequeue(handle).map(|event| event::write(event, evd, out.as_uninit()))
     })
 }

@@ -7,20 +7,21 @@
 
 use dat_sys::*;
 
-use crate::error::Error;
+use super::code::error_code;
+use crate::error::{Error, Role};
 
 /// Calls `slot` of the table that the first argument points at.
 macro_rules! forward {
-    ($invalid:ident, $slot:ident($handle:expr $(, $argument:expr)*)) => {{
+    ($role:expr, $slot:ident($handle:expr $(, $argument:expr)*)) => {{
         let handle: DAT_HANDLE = $handle;
         if handle.is_null() {
-            return Error::handle($invalid).code();
+            return error_code(Error::InvalidHandle($role), &[]);
         }
         // SAFETY: a handle begins with the address of its table. The rest is the consumer's promise.
         unsafe {
             match (**handle.cast::<*const DAT_PROVIDER>()).$slot {
                 Some(function) => function(handle $(, $argument)*),
-                None => Error::plain(DAT_NOT_IMPLEMENTED).code(),
+                None => error_code(Error::NotImplemented, &[]),
             }
         }
     }};
@@ -44,7 +45,7 @@ pub unsafe extern "C" fn dat_cno_fd_create(
     descriptor: *mut DAT_FD,
     cno: *mut DAT_CNO_HANDLE,
 ) -> DAT_RETURN {
-    forward!(DAT_INVALID_HANDLE_IA, cno_fd_create_func(translate(ia), descriptor, cno))
+    forward!(Role::Ia, cno_fd_create_func(translate(ia), descriptor, cno))
 }
 
 /// Names an attached EVD that has an event, or `DAT_HANDLE_NULL`. It does not block.
@@ -53,7 +54,7 @@ pub unsafe extern "C" fn dat_cno_trigger(
     cno: DAT_CNO_HANDLE,
     evd: *mut DAT_EVD_HANDLE,
 ) -> DAT_RETURN {
-    forward!(DAT_INVALID_HANDLE_CNO, cno_trigger_func(cno, evd))
+    forward!(Role::Cno, cno_trigger_func(cno, evd))
 }
 
 /// Listens on the port in `address`, or on any free one for port 0.
@@ -65,7 +66,7 @@ pub unsafe extern "C" fn dat_csp_create(
     evd: DAT_EVD_HANDLE,
     csp: *mut DAT_CSP_HANDLE,
 ) -> DAT_RETURN {
-    forward!(DAT_INVALID_HANDLE_IA, csp_create_func(translate(ia), communicator, address, evd, csp))
+    forward!(Role::Ia, csp_create_func(translate(ia), communicator, address, evd, csp))
 }
 
 /// Describes a common service point. Its address holds the port.
@@ -75,13 +76,13 @@ pub unsafe extern "C" fn dat_csp_query(
     mask: DAT_CSP_PARAM_MASK,
     parameters: *mut DAT_CSP_PARAM,
 ) -> DAT_RETURN {
-    forward!(DAT_INVALID_HANDLE_CSP, csp_query_func(csp, mask, parameters))
+    forward!(Role::Csp, csp_query_func(csp, mask, parameters))
 }
 
 /// Stops listening. Connections and requests already reported live on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dat_csp_free(csp: DAT_CSP_HANDLE) -> DAT_RETURN {
-    forward!(DAT_INVALID_HANDLE_CSP, csp_free_func(csp))
+    forward!(Role::Csp, csp_free_func(csp))
 }
 
 /// Connects to the port in `address`.
@@ -94,7 +95,7 @@ pub unsafe extern "C" fn dat_ep_common_connect(
     private_data: DAT_PVOID,
 ) -> DAT_RETURN {
     forward!(
-        DAT_INVALID_HANDLE_EP,
+        Role::Ep,
         ep_common_connect_func(ep, address, timeout, private_data_size, private_data)
     )
 }
@@ -105,7 +106,7 @@ pub unsafe extern "C" fn dat_rmr_create_for_ep(
     pz: DAT_PZ_HANDLE,
     rmr: *mut DAT_RMR_HANDLE,
 ) -> DAT_RETURN {
-    forward!(DAT_INVALID_HANDLE_PZ, rmr_create_for_ep_func(pz, rmr))
+    forward!(Role::Pz, rmr_create_for_ep_func(pz, rmr))
 }
 
 /// A send that, if `invalidate` is true, also revokes the peer's RMR with this key.
@@ -120,7 +121,7 @@ pub unsafe extern "C" fn dat_ep_post_send_with_invalidate(
     key: DAT_RMR_CONTEXT,
 ) -> DAT_RETURN {
     forward!(
-        DAT_INVALID_HANDLE_EP,
+        Role::Ep,
         ep_post_send_with_invalidate_func(ep, count, segments, cookie, flags, invalidate, key)
     )
 }
@@ -134,5 +135,5 @@ pub unsafe extern "C" fn dat_ep_post_rdma_read_to_rmr(
     source: *const DAT_RMR_TRIPLET,
     flags: DAT_COMPLETION_FLAGS,
 ) -> DAT_RETURN {
-    forward!(DAT_INVALID_HANDLE_EP, ep_post_rdma_read_to_rmr_func(ep, sink, cookie, source, flags))
+    forward!(Role::Ep, ep_post_rdma_read_to_rmr_func(ep, sink, cookie, source, flags))
 }

@@ -10,15 +10,18 @@ use std::{
 use dat_sys::*;
 
 use super::{
-    arguments::{Graceful, Handled, In, Out, offer},
+    arguments::{In, Out, set_if_present, word},
+    handles::{Handled, handle_type},
+    ia_query::{ia_attributes, provider_attributes},
     registry,
 };
 use crate::{
     dat::{
+        CloseMode, Object,
         evd::Evd,
         ia::{AsyncEvd, Ia},
     },
-    error::{Error, Result, ensure},
+    error::{Error, Param, Result, Role, ensure},
     handle::Handle,
     logging,
     sys::occupy_standard_descriptors,
@@ -32,7 +35,7 @@ pub unsafe fn open_entry<T: Transport>(
     thread_safe: bool,
     async_evd: AsyncEvd<T>,
 ) -> Result<Arc<Ia<T>>> {
-    ensure(!name.is_null(), Error::argument(1))?;
+    ensure(!name.is_null(), Error::Invalid(Param::Name))?;
     // Libraries open descriptors for us from here on.
     occupy_standard_descriptors();
     logging::configure();
@@ -53,23 +56,33 @@ fn open<T: Transport>(
         DAT_HANDLE_NULL => AsyncEvd::New { length },
         given if given == DAT_EVD_ASYNC_EXISTS => AsyncEvd::Elsewhere,
         given => AsyncEvd::Shared(
-            Evd::<T>::find(given).map_err(|_| Error::handle(DAT_INVALID_HANDLE_EVD_ASYNC))?,
+            Evd::<T>::find(given).map_err(|_| Error::InvalidHandle(Role::AsyncEvd))?,
         ),
     };
     // SAFETY: libdat2 has matched the name as a string.
     let ia = unsafe { open_entry(name, thread_safe, choice) }?;
-    async_evd.set(ia.raw_async_evd())?;
+    async_evd.set(raw_async_evd(&ia))?;
     out.set(ia.handle.raw())
 }
 
+fn raw_async_evd<T: Transport>(ia: &Ia<T>) -> DAT_EVD_HANDLE {
+    let missing = if ia.async_elsewhere { DAT_EVD_OUT_OF_SCOPE } else { DAT_HANDLE_NULL };
+    ia.async_evd().map_or(missing, |evd| evd.raw())
+}
+
 entries!(
-    fn ia_open(name: *mut c_char, length: i32, evd: Out<DAT_HANDLE>, ia: Out<DAT_HANDLE>) {
+    fn ia_open(
+        #[is(Name)] name: *mut c_char,
+        #[is(Length)] length: i32,
+        evd: Out<DAT_HANDLE>,
+        ia: Out<DAT_HANDLE>,
+    ) {
         open::<T>(name, false, length, evd, ia)
     }
 
     fn ia_open_thread_safe(
-        name: *mut c_char,
-        length: i32,
+        #[is(Name)] name: *mut c_char,
+        #[is(Length)] length: i32,
         evd: Out<DAT_HANDLE>,
         ia: Out<DAT_HANDLE>,
     ) {
@@ -81,19 +94,22 @@ entries!(
         ia: Arc<Ia<T>>,
         async_evd: Option<Out<DAT_EVD_HANDLE>>,
         ia_mask: u64,
-        ia_attributes: Option<Out<DAT_IA_ATTR>>,
+        #[is(Attributes)] of_ia: Option<Out<DAT_IA_ATTR>>,
         provider_mask: u64,
-        provider_attributes: Option<Out<DAT_PROVIDER_ATTR>>,
+        #[is(ProviderAttributes)] of_provider: Option<Out<DAT_PROVIDER_ATTR>>,
     ) {
-        ensure(ia_mask == 0 || ia_attributes.is_some(), Error::argument(4))?;
-        ensure(provider_mask == 0 || provider_attributes.is_some(), Error::argument(6))?;
-        offer(async_evd, ia.raw_async_evd())?;
-        offer(ia_attributes, ia.attributes()?)?;
-        offer(provider_attributes, ia.provider_attributes()?)
+        ensure(ia_mask == 0 || of_ia.is_some(), Error::Invalid(Param::Attributes))?;
+        ensure(
+            provider_mask == 0 || of_provider.is_some(),
+            Error::Invalid(Param::ProviderAttributes),
+        )?;
+        set_if_present(async_evd, raw_async_evd(&ia))?;
+        set_if_present(of_ia, ia_attributes(&ia)?)?;
+        set_if_present(of_provider, provider_attributes(&ia)?)
     }
 
-    fn ia_close(ia: Arc<Ia<T>>, graceful: Graceful) {
-        ia.close(graceful.0)
+    fn ia_close(ia: Arc<Ia<T>>, mode: CloseMode) {
+        ia.close(mode)
     }
 
     /// No adapter of ours stands in for another.
@@ -102,7 +118,7 @@ entries!(
     }
 
     fn set_consumer_context(handle: Handle, context: DAT_CONTEXT) {
-        handle.context().store(super::data_path::word(context), Relaxed);
+        handle.context().store(word(context), Relaxed);
         Ok(())
     }
 
@@ -111,6 +127,6 @@ entries!(
     }
 
     fn get_handle_type(handle: Handle, kind: Out<DAT_HANDLE_TYPE>) {
-        kind.set(handle.kind().ok_or(Error::handle(DAT_NO_SUBTYPE))?)
+        kind.set(handle_type(handle.kind().ok_or(Error::FREED)?))
     }
 );

@@ -7,37 +7,54 @@
 /// Declares entry points for the provider table, generic over the transport `T`.
 ///
 /// Each parameter's type says how it is checked (see [`arguments::Argument`]), and the C signature
-/// follows from those types, so the compiler holds it against the header's.
+/// follows from those types, so the compiler holds it against the header's. `#[is(Flags)]` marks the
+/// parameter that `Error::Invalid(Param::Flags)` is about.
 macro_rules! entries {
-    ($($(#[$meta:meta])* fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block)*) => {$(
+    (@param) => { $crate::error::Param::Unnamed };
+    (@param $param:ident) => { $crate::error::Param::$param };
+    ($(
+        $(#[$meta:meta])*
+        fn $name:ident($($(#[is($param:ident)])? $argument:ident: $type:ty),* $(,)?) $body:block
+    )*) => {$(
         $(#[$meta])*
         // Clippy does not see the safety comment in a macro's repetition.
         #[allow(clippy::extra_unused_type_parameters, clippy::undocumented_unsafe_blocks)]
         pub unsafe extern "C" fn $name<T: $crate::transport::Transport>(
             $($argument: <$type as $crate::ffi::arguments::Argument>::Raw),*
         ) -> dat_sys::DAT_RETURN {
+            use $crate::ffi::{arguments::Argument, code};
             $crate::ffi::traced(stringify!($name), || {
-                let mut position = 0;
+                let mut indices = 0..;
                 $(
-                    position += 1;
+                    let index = indices.next();
                     // SAFETY: DAT's contract with the consumer.
-                    let $argument: $type =
-                        unsafe { $crate::ffi::arguments::Argument::from_c($argument, position) }?;
+                    let $argument = match unsafe { <$type>::from_c($argument) } {
+                        Ok(argument) => argument,
+                        Err(error) => return code::argument_code(error, index),
+                    };
                 )*
-                $body
+                let body = || $body;
+                code::code(body(), &[$(entries!(@param $($param)?)),*])
             })
         }
     )*};
 }
 
 mod arguments;
+mod code;
 mod connection;
+mod counters;
 mod data_path;
 mod ep;
+mod ep_attributes;
 mod evd;
+mod event;
 mod exports;
 mod extension;
+mod handles;
 mod ia;
+mod ia_query;
+mod layout;
 mod memory;
 mod registry;
 mod srq;
@@ -47,48 +64,56 @@ mod wait;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use dat_sys::{DAT_RETURN, DAT_SUCCESS};
+use dat_sys::{DAT_COUNT, DAT_RETURN};
 
+use self::code::{Signature, code, error_code};
 use crate::{
     error::{Error, Result},
     logging::API,
     sys::without_cancellation,
 };
 
+/// The guard of a call on the data path: it stops a panic, and turns the result into a return code.
 #[inline(always)]
-fn guarded(call: impl FnOnce() -> Result<()>) -> DAT_RETURN {
-    catch_unwind(AssertUnwindSafe(call)).map_or_else(contain, code)
+fn guarded(signature: Signature, call: impl FnOnce() -> Result<()>) -> DAT_RETURN {
+    catch_panic(|| code(call(), signature))
 }
 
-/// Like `guarded`, for a call that may leave the work to another.
+/// Like [`guarded`], for a common case that gives `None` to leave the call to the general one.
 #[inline(always)]
-fn attempt(call: impl FnOnce() -> Option<Result<()>>) -> Option<DAT_RETURN> {
+fn attempt(signature: Signature, call: impl FnOnce() -> Option<Result<()>>) -> Option<DAT_RETURN> {
     match catch_unwind(AssertUnwindSafe(call)) {
-        Ok(result) => result.map(code),
-        Err(panic) => Some(contain(panic)),
+        Ok(result) => result.map(|result| code(result, signature)),
+        Err(panic) => Some(panic_code(panic)),
     }
 }
 
-#[inline(always)]
-fn code(result: Result<()>) -> DAT_RETURN {
-    result.map_or_else(Error::code, |()| DAT_SUCCESS)
+/// The guard of any other call. It also keeps the thread from being cancelled meanwhile.
+fn controlled(signature: Signature, call: impl FnOnce() -> Result<()>) -> DAT_RETURN {
+    without_cancellation(|| guarded(signature, call))
 }
 
-/// The panic hook has logged it.
-#[cold]
-fn contain(_panic: Box<dyn std::any::Any + Send>) -> DAT_RETURN {
-    Error::INTERNAL.code()
-}
-
-/// The guard of every call that is not on the data path.
-fn controlled(call: impl FnOnce() -> Result<()>) -> DAT_RETURN {
-    without_cancellation(|| guarded(call))
-}
-
-fn traced(name: &str, call: impl FnOnce() -> Result<()>) -> DAT_RETURN {
-    let code = controlled(call);
+/// Like [`controlled`], and logs the return code.
+fn traced(name: &str, call: impl FnOnce() -> DAT_RETURN) -> DAT_RETURN {
+    let code = without_cancellation(|| catch_panic(call));
     trace(name, code);
     code
+}
+
+#[inline(always)]
+fn catch_panic(call: impl FnOnce() -> DAT_RETURN) -> DAT_RETURN {
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(panic_code)
+}
+
+/// The panic hook has logged the panic.
+#[cold]
+fn panic_code(_panic: Box<dyn std::any::Any + Send>) -> DAT_RETURN {
+    error_code(Error::Internal, &[])
+}
+
+/// A limit or a count as DAT reports it.
+fn count(value: impl TryInto<DAT_COUNT>) -> DAT_COUNT {
+    value.try_into().unwrap_or(DAT_COUNT::MAX)
 }
 
 fn trace(name: &str, code: DAT_RETURN) {
@@ -101,6 +126,6 @@ mod tests {
 
     #[test]
     fn a_panic_becomes_an_internal_error() {
-        assert_eq!(guarded(|| panic!("a bug")), 0x8004_0000);
+        assert_eq!(guarded(&[], || panic!("a bug")), 0x8004_0000);
     }
 }

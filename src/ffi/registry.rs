@@ -7,8 +7,8 @@ use dat_sys::*;
 use super::{controlled, table};
 use crate::{
     config::{Parameters, TransportKind},
-    dat::ia::Entry,
-    error::{Error, Result},
+    dat::ia::ConfEntry,
+    error::{Error, Param, Result},
     handle::Table,
     logging,
     sys::{GlobalMutex, watch_forks},
@@ -17,30 +17,30 @@ use crate::{
 
 /// Stale handles point at an entry's table for ever, so an entry is kept after its last close, and
 /// used again at its next open.
-struct Known {
-    entry: &'static Entry,
+struct Registration {
+    entry: &'static ConfEntry,
     text: String,
     registered: bool,
 }
 
-static ENTRIES: GlobalMutex<Vec<Known>> = GlobalMutex::new(Vec::new());
+static ENTRIES: GlobalMutex<Vec<Registration>> = GlobalMutex::new(Vec::new());
 
 /// The entry that is being opened, and its parameters.
-pub fn find(name: &CStr, thread_safe: bool) -> Result<(&'static Entry, Parameters)> {
+pub fn find(name: &CStr, thread_safe: bool) -> Result<(&'static ConfEntry, Parameters)> {
     let entries = ENTRIES.lock();
-    let Known { entry, text, .. } = (entries.iter())
+    let Registration { entry, text, .. } = (entries.iter())
         .find(|it| it.registered && *it.entry.name == *name && it.entry.thread_safe == thread_safe)
-        .ok_or(Error::new(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED))?;
+        .ok_or(Error::NoSuchEntry)?;
     match text.parse() {
         Ok(parameters) => Ok((entry, parameters)),
         Err(mistake) => {
             log::error!("dat.conf entry {name:?} has the parameters {text:?}: {mistake}");
-            Err(Error::argument(1))
+            Err(Error::Invalid(Param::Name))
         }
     }
 }
 
-impl Known {
+impl Registration {
     fn new(info: &DAT_PROVIDER_INFO, text: String) -> Self {
         let (name, thread_safe) = (name(info), info.is_thread_safe != DAT_FALSE);
         // A malformed entry is registered too, so that each open can say what is wrong with it.
@@ -52,7 +52,7 @@ impl Known {
         table.device_name = name.as_ptr();
         let table = Table::new(Box::leak(Box::new(table)));
         let version = (info.dapl_version_major, info.dapl_version_minor);
-        let entry = Box::leak(Box::new(Entry { name, version, thread_safe, table }));
+        let entry = Box::leak(Box::new(ConfEntry { name, version, thread_safe, table }));
         Self { entry, text, registered: false }
     }
 
@@ -77,7 +77,7 @@ pub unsafe extern "C" fn dat_provider_init(
     info: *const DAT_PROVIDER_INFO,
     parameters: *const c_char,
 ) {
-    controlled(|| {
+    controlled(&[], || {
         watch_forks();
         logging::configure();
         // SAFETY: the caller's promise.
@@ -88,7 +88,7 @@ pub unsafe extern "C" fn dat_provider_init(
         let mut entries = ENTRIES.lock();
         let index = entries.iter().position(|known| known.has_key(info) && known.text == text);
         let index = index.unwrap_or_else(|| {
-            entries.push(Known::new(info, text));
+            entries.push(Registration::new(info, text));
             entries.len() - 1
         });
         let known = &mut entries[index];
@@ -105,7 +105,7 @@ pub unsafe extern "C" fn dat_provider_init(
 /// `info` is valid.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dat_provider_fini(info: *const DAT_PROVIDER_INFO) {
-    controlled(|| {
+    controlled(&[], || {
         // SAFETY: the caller's promise.
         let info = unsafe { &*info };
         for known in ENTRIES.lock().iter_mut().filter(|it| it.registered && it.has_key(info)) {

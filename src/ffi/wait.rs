@@ -11,20 +11,26 @@ use dat_sys::*;
 use rustix::{event::Timespec, io::Errno};
 
 use super::{
-    arguments::{Argument, Handled, Out, offer},
-    controlled, guarded, trace,
+    arguments::{self, Argument, Out, set_if_present},
+    code::{Signature, code},
+    controlled, count, event, guarded,
+    handles::Handled,
+    trace,
 };
 use crate::{
     dat::{
         cno::Cno,
-        evd::{Began, Evd, Waited},
+        evd::{Evd, WaitResult, WaitStart},
         wait::{DESCRIPTORS, Wait, Woken},
     },
-    error::Result,
+    error::{Param, Result},
     handle::Handle,
     sys::{sleep_error, time_left, without_cancellation},
     transport::Transport,
 };
+
+const EVD_WAIT: Signature = &[Param::Evd, Param::Timeout, Param::Threshold, Param::Output];
+const CNO_WAIT: Signature = &[Param::Unnamed, Param::Timeout, Param::Output];
 
 unsafe extern "C" {
     pub fn daplrs_evd_wait(
@@ -45,7 +51,7 @@ unsafe extern "C" {
 /// `struct sleep` in wait.c: the arguments of ppoll(2), and how to go on after it.
 #[repr(C)]
 struct Sleep {
-    /// A boxed [`Call`], or null once that has its result.
+    /// A boxed [`BlockedCall`], or null once that has its result.
     call: *mut c_void,
     resume: Option<unsafe extern "C" fn(&mut Self, c_int) -> DAT_RETURN>,
     abandon: Option<unsafe extern "C" fn(*mut c_void)>,
@@ -87,19 +93,19 @@ unsafe extern "C" fn evd_wait<T: Transport>(
     more: *mut DAT_COUNT,
     sleep: &mut Sleep,
 ) -> DAT_RETURN {
-    guarded(|| {
+    guarded(EVD_WAIT, || {
         // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table.
-        let (evd, mut event, more) =
-            unsafe { (Handle::trust(evd), Out::from_c(event, 4)?, Argument::from_c(more, 5)?) };
-        let report = move |waited: Result<Waited>| {
-            offer(more, waited.as_ref().map_or(0, |waited| waited.more))?;
-            waited?.write(event.room())
+        let (handle, mut out, more) =
+            unsafe { (Handle::trust(evd), Out::from_c(event)?, Argument::from_c(more)?) };
+        let report = move |waited: Result<WaitResult>| {
+            set_if_present(more, waited.as_ref().map_or(0, |waited| count(waited.remaining)))?;
+            waited?.event.map(|event| event::write(event, evd, out.as_uninit()))
         };
-        match Evd::<T>::wait(evd, timeout, threshold) {
-            Ok(Began::Blocked(wait)) => {
+        match Evd::<T>::wait(handle, arguments::timeout(timeout), threshold) {
+            Ok(WaitStart::Blocked(wait)) => {
                 without_cancellation(|| sleep.begin(wait, move |waited| report(Ok(waited))))
             }
-            Ok(Began::Over(waited)) => report(Ok(waited)),
+            Ok(WaitStart::Over(waited)) => report(Ok(waited)),
             Err(error) => report(Err(error)),
         }
     })
@@ -111,27 +117,26 @@ unsafe extern "C" fn cno_wait<T: Transport>(
     evd: *mut DAT_EVD_HANDLE,
     sleep: &mut Sleep,
 ) -> DAT_RETURN {
-    let traced = |result| trace("cno_wait", super::code(result));
+    let traced = |result| trace("cno_wait", code(result, CNO_WAIT));
     let begin = || {
         // SAFETY: DAT's contract with the consumer.
-        let arguments =
-            Cno::<T>::find(cno).and_then(|cno| Ok((cno, unsafe { Out::from_c(evd, 3) }?)));
+        let arguments = Cno::<T>::find(cno).and_then(|cno| Ok((cno, unsafe { Out::from_c(evd) }?)));
         let (cno, evd) = arguments.inspect_err(|&error| traced(Err(error)))?;
         let report = move |outcome: Result<Option<Handle>>| {
             traced(outcome.map(drop));
-            evd.set(outcome.unwrap_or(None).map_or(DAT_HANDLE_NULL, Handle::raw))?;
+            evd.set(Handle::raw_or_null(outcome.unwrap_or(None)))?;
             outcome.map(drop)
         };
-        match cno.wait(timeout) {
+        match cno.wait(arguments::timeout(timeout)) {
             Ok(wait) => sleep.begin(wait, report),
             Err(error) => report(Err(error)),
         }
     };
-    controlled(begin)
+    controlled(CNO_WAIT, begin)
 }
 
 /// A wait, and what gives its outcome to the consumer.
-struct Call<W, R> {
+struct BlockedCall<W, R> {
     wait: W,
     report: R,
 }
@@ -144,10 +149,14 @@ impl Sleep {
     {
         self.resume = Some(resume::<W, R>);
         self.abandon = Some(abandon::<W, R>);
-        self.step(Box::new(Call { wait, report }), None)
+        self.step(Box::new(BlockedCall { wait, report }), None)
     }
 
-    fn step<W: Wait, R>(&mut self, mut call: Box<Call<W, R>>, woken: Option<Woken>) -> Result<()>
+    fn step<W: Wait, R>(
+        &mut self,
+        mut call: Box<BlockedCall<W, R>>,
+        woken: Option<Woken>,
+    ) -> Result<()>
     where
         R: FnOnce(W::Outcome) -> Result<()>,
     {
@@ -172,32 +181,33 @@ impl Sleep {
 /// `error` is ppoll's `errno`, or 0.
 ///
 /// # Safety
-/// `sleep.call` is a `Call<W, R>` from [`Sleep::step`].
+/// `sleep.call` is a `BlockedCall<W, R>` from [`Sleep::step`].
 unsafe extern "C" fn resume<W: Wait, R>(sleep: &mut Sleep, error: c_int) -> DAT_RETURN
 where
     R: FnOnce(W::Outcome) -> Result<()>,
 {
     let step = || {
         // SAFETY: the caller's promise.
-        let call = unsafe { Box::<Call<W, R>>::from_raw(std::mem::take(&mut sleep.call).cast()) };
+        let call =
+            unsafe { Box::<BlockedCall<W, R>>::from_raw(std::mem::take(&mut sleep.call).cast()) };
         let woken = match error {
             0 => Ok(sleep.set.map(|descriptor| descriptor.revents != 0)),
             _ => Err(sleep_error(Errno::from_raw_os_error(error))),
         };
         sleep.step(call, Some(woken))
     };
-    controlled(step)
+    controlled(&[], step)
 }
 
 /// The thread was cancelled in its sleep, or jumped out of it.
 ///
 /// # Safety
-/// `call` is a `Call<W, R>` from [`Sleep::step`], which is not used again.
+/// `call` is a `BlockedCall<W, R>` from [`Sleep::step`], which is not used again.
 unsafe extern "C" fn abandon<W, R>(call: *mut c_void) {
     let give_up = || {
         // SAFETY: the caller's promise.
-        drop(unsafe { Box::<Call<W, R>>::from_raw(call.cast()) });
+        drop(unsafe { Box::<BlockedCall<W, R>>::from_raw(call.cast()) });
         Ok(())
     };
-    controlled(give_up);
+    controlled(&[], give_up);
 }

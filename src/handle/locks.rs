@@ -7,13 +7,12 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use dat_sys::DAT_HANDLE;
 use rustix_futex_sync::{
     Mutex, RawMutex,
     lock_api::{self, GuardNoSend, RawMutex as _},
 };
 
-use super::{Handle, Slot, Tag};
+use super::{Handle, RawHandle, Slot, Tag};
 use crate::sync::{Gate, RawGate, RawSpinGuard, RawSpinLock, SpinGuard, SpinLock};
 
 /// A freed object that is still referenced shares these with the slot's next object.
@@ -66,7 +65,7 @@ unsafe impl lock_api::RawMutex for RawSlotMutex {
     }
 }
 
-/// For the object that is being issued this handle.
+/// The locks of the slot, for the object that is being issued this handle.
 impl Handle {
     pub fn gate<V>(self, which: GateOf) -> Gate<V> {
         Gate::closed(&self.0.locks.gates[which as usize])
@@ -82,14 +81,14 @@ impl Handle {
     }
 }
 
-/// For the data path. Each gives `None` unless the slot holds an object with this `tag`.
+/// The data path's ways to an object. Each gives `None` unless the slot holds an object with this `tag`.
 impl Handle {
     /// Skips the search that [`Handle::find`] makes.
     ///
     /// # Safety
     /// `raw` is a handle that we have issued, live or stale.
     #[inline(always)]
-    pub unsafe fn trust(raw: DAT_HANDLE) -> Self {
+    pub unsafe fn trust(raw: RawHandle) -> Self {
         // SAFETY: slots are never freed.
         Self(unsafe { &*raw.cast::<Slot>() })
     }
@@ -112,7 +111,7 @@ impl Handle {
         )
     }
 
-    /// Also gives `None` if the lock is taken.
+    /// Takes the object's spin lock, or gives `None` if another thread holds it.
     ///
     /// # Safety
     /// Objects with this tag are `O`s, and `lock` gives the result of their [`Self::spin_lock`].

@@ -11,17 +11,17 @@ mod models;
 use std::{
     any::Any,
     collections::VecDeque,
+    ffi::c_void,
     ptr,
     sync::{Arc, OnceLock},
 };
 
-use dat_sys::{DAT_HANDLE, DAT_HANDLE_TYPE, DAT_PROVIDER, DAT_SUCCESS, dats_get_ia_handle};
+use enum_map::Enum;
 use libc::pthread_atfork;
 pub use locks::{GateOf, SlotMutex, SlotMutexGuard, SlotSpinLock};
 use rustix_futex_sync::Mutex;
 
 use self::locks::Locks;
-
 use crate::{
     error::{Error, Result, ensure},
     sync::{
@@ -40,20 +40,40 @@ const FIRST_CHUNK: usize = if cfg!(loom) { 8 } else { 512 };
 /// The tag of a slot that names no object.
 const VACANT: u32 = !0;
 
+/// A handle as the consumer holds it.
+pub type RawHandle = *mut c_void;
+
+/// The kinds of object. Each comes before the kinds that it uses, so an IA frees them in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Enum)]
+pub enum Kind {
+    Psp,
+    Rsp,
+    Csp,
+    Cr,
+    Ep,
+    Rmr,
+    Srq,
+    Lmr,
+    Pz,
+    Evd,
+    Cno,
+    Ia,
+}
+
 /// A kind of handle and a transport, which together decide the object's Rust type.
 #[derive(Clone, Copy)]
 pub struct Tag(u32);
 
 impl Tag {
-    pub const fn new(kind: DAT_HANDLE_TYPE, transport: u8) -> Self {
-        Self(kind | (transport as u32) << 16)
+    pub const fn new(kind: Kind, transport: u8) -> Self {
+        Self(kind as u32 | (transport as u32) << 16)
     }
 }
 
 /// Aligned so that threads that use different objects write to different cache lines.
 #[repr(C, align(64))]
 struct Slot {
-    table: AtomicPtr<DAT_PROVIDER>,
+    table: AtomicPtr<c_void>,
     tag: AtomicU32,
     /// What `owner` points at, for the data path, which counts no references.
     object: AtomicPtr<()>,
@@ -63,7 +83,8 @@ struct Slot {
 }
 
 global! {
-    /// Each is as large as all before it. They are read without a lock, which a forked child may lack.
+    /// The slab's slots. Each chunk is as large as all before it. They are read without a lock,
+    /// because in a forked child a lock may be held for ever.
     static CHUNKS: [OnceLock<&'static [Slot]>; 32] = [const { OnceLock::new() }; 32];
 }
 
@@ -73,7 +94,7 @@ fn chunks() -> impl Iterator<Item = &'static [Slot]> {
 
 /// Runs in a forked child. Its sockets and queues are still the parent's, and its copies of our
 /// locks may be held for ever, so no call may reach an object, and no slot that has had one is reused.
-extern "C" fn disown_all() {
+extern "C" fn invalidate_inherited() {
     let live = chunks().flatten().filter(|slot| slot.tag.load(Relaxed) != VACANT);
     live.for_each(|slot| slot.tag.store(VACANT, Relaxed));
     SLAB.lock().freed.clear();
@@ -94,16 +115,16 @@ global! {
     static SLAB: GlobalMutex<Slab> = GlobalMutex::new(Slab { unused: &[], freed: VecDeque::new() });
 }
 
-/// A provider table, which lives as long as the process.
+/// The address of a provider table, which lives as long as the process.
 #[derive(Clone, Copy)]
 pub struct Table(usize);
 
 impl Table {
-    pub fn new(table: &'static DAT_PROVIDER) -> Self {
+    pub fn new<P>(table: &'static P) -> Self {
         Self(ptr::from_ref(table).expose_provenance())
     }
 
-    pub fn as_ptr(self) -> *mut DAT_PROVIDER {
+    pub fn as_ptr<P>(self) -> *mut P {
         ptr::with_exposed_provenance_mut(self.0)
     }
 }
@@ -139,7 +160,7 @@ impl Handle {
     }
 
     /// Checks any value that a consumer passes, without following it.
-    pub fn find(raw: DAT_HANDLE) -> Option<Self> {
+    pub fn find(raw: RawHandle) -> Option<Self> {
         let slot = chunks().find_map(|chunk| {
             let offset = raw.addr().checked_sub(chunk.as_ptr().addr())?;
             chunk.get(offset / size_of::<Slot>()).filter(|_| offset % size_of::<Slot>() == 0)
@@ -152,9 +173,9 @@ impl Handle {
         self.0.owner.lock().clone()?.downcast().ok()
     }
 
-    pub fn kind(self) -> Option<DAT_HANDLE_TYPE> {
+    pub fn kind(self) -> Option<Kind> {
         let tag = self.0.tag.load(Acquire);
-        (tag != VACANT).then_some(tag & 0xffff)
+        (tag != VACANT).then(|| Kind::from_usize(tag as usize & 0xffff))
     }
 
     /// The word that `dat_set_consumer_context` stores.
@@ -163,16 +184,12 @@ impl Handle {
     }
 
     #[inline(always)]
-    pub fn raw(self) -> DAT_HANDLE {
+    pub fn raw(self) -> RawHandle {
         ptr::from_ref(self.0).cast_mut().cast()
     }
 
-    /// An IA's handle as the consumer knows it: libdat2 hands out a small index in its place.
-    pub fn raw_for_ia(self) -> DAT_HANDLE {
-        let mut index = ptr::null_mut();
-        // SAFETY: libdat2 only compares the handle, and writes one word.
-        let known = unsafe { dats_get_ia_handle(self.raw(), &mut index) } == DAT_SUCCESS;
-        if known { index } else { self.raw() }
+    pub fn raw_or_null(handle: Option<Self>) -> RawHandle {
+        handle.map_or(ptr::null_mut(), Self::raw)
     }
 
     /// Names the handle in maps.
@@ -204,7 +221,7 @@ impl Slab {
 
     fn grow(&mut self) -> Result<()> {
         let total: usize = chunks().map(<[Slot]>::len).sum();
-        let place = CHUNKS.get(chunks().count()).ok_or(Error::OUT_OF_MEMORY)?;
+        let cell = CHUNKS.get(chunks().count()).ok_or(Error::OUT_OF_MEMORY)?;
         let count = total.max(FIRST_CHUNK);
         // Room for every slot, so that freeing a handle never allocates.
         self.freed.try_reserve(total + count - self.freed.len())?;
@@ -219,9 +236,10 @@ impl Slab {
             owner: Mutex::default(),
         });
         // SAFETY: the one lock that the handler takes is free in a child, and the library is never unloaded.
-        let watches = total > 0 || unsafe { pthread_atfork(None, None, Some(disown_all)) } == 0;
-        ensure(watches, Error::OUT_OF_MEMORY)?;
-        self.unused = place.get_or_init(|| chunk.leak());
+        let has_fork_handler =
+            total > 0 || unsafe { pthread_atfork(None, None, Some(invalidate_inherited)) } == 0;
+        ensure(has_fork_handler, Error::OUT_OF_MEMORY)?;
+        self.unused = cell.get_or_init(|| chunk.leak());
         Ok(())
     }
 }

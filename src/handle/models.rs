@@ -5,8 +5,6 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use dat_sys::DAT_HANDLE_TYPE_EP as KIND;
-
 use super::{GateOf, Handle, SLAB, SlotSpinLock, Table, Tag};
 use crate::sync::{
     Gate,
@@ -14,8 +12,8 @@ use crate::sync::{
     primitives::{UnsafeCell, check, spawn},
 };
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| Table::new(Box::leak(Box::default())));
-const TAG: Tag = Tag::new(KIND, 0);
+static TABLE: LazyLock<Table> = LazyLock::new(|| Table::new(&0));
+const TAG: Tag = Tag::new(super::Kind::Ep, 0);
 
 struct Object {
     handle: Handle,

@@ -1,27 +1,29 @@
 //! What the provider needs from Linux, behind safe functions.
 
-mod bell;
 mod cancel;
-mod clock;
 mod descriptor;
 mod epoll;
+mod eventfd;
 mod fork;
 mod mappings;
 mod memory;
 mod signals;
 mod sockaddr;
+mod timer;
+mod timer_table;
 mod worker;
 
-pub use bell::{Bell, sleep_error, sleep_on, time_left};
 pub use cancel::without_cancellation;
-pub use clock::{Clock, Sleeper};
 pub use descriptor::{Descriptor, occupy_standard_descriptors};
 pub use epoll::ready_in;
+pub use eventfd::{EventFd, sleep_error, sleep_on, time_left};
 pub use fork::{GlobalMutex, NoFork, watch_forks};
 pub use mappings::is_mapped;
 pub use memory::ensure_spare;
 pub use signals::without_sigpipe;
 pub use sockaddr::SockAddr;
+pub use timer::{TimerHandler, TimerThread};
+pub use timer_table::TimerTable;
 pub use worker::Worker;
 
 pub fn host_name() -> String {

@@ -7,11 +7,10 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use dat_sys::DAT_RESOURCE_MEMORY;
 use rustix::thread::{Pid, gettid};
 
 use super::{memory, signals::blocking_signals};
-use crate::error::{Error, Result};
+use crate::error::{Error, Resource, Result};
 
 const STACK: usize = 2 << 20;
 /// For the C library, which aborts if a thread that it has started finds no memory.
@@ -39,7 +38,7 @@ impl Worker {
         };
         let builder = thread::Builder::new().name(name.into()).stack_size(stack);
         let thread = blocking_signals(|| builder.spawn(run))
-            .map_err(Error::lacking(DAT_RESOURCE_MEMORY, "start a thread"))?;
+            .map_err(Error::lacking(Resource::Memory, "start a thread"))?;
         Ok(Self { thread: Some((thread, *started.wait())), process: process::id() })
     }
 

@@ -45,25 +45,25 @@ impl Fabric {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    pub channels: u32,
-    /// Of either queue of a channel.
+    pub qps: u32,
+    /// Of either queue of a QP.
     pub depth: u32,
     /// Of any operation.
     pub segments: u32,
     pub message_size: u32,
-    pub reads_in: u32,
-    pub reads_out: u32,
-    /// As target, over all channels.
-    pub total_reads_in: u32,
-    pub completion_queues: u32,
-    pub completion_depth: u32,
-    pub zones: u32,
-    pub regions: u32,
-    pub region_size: u64,
-    pub windows: u32,
+    pub ird: u32,
+    pub ord: u32,
+    /// As target, over all QPs.
+    pub total_ird: u32,
+    pub cqs: u32,
+    pub cq_depth: u32,
+    pub pds: u32,
+    pub mrs: u32,
+    pub mr_size: u64,
+    pub mws: u32,
     /// 0 where there are none.
-    pub shared_queues: u32,
-    pub shared_depth: u32,
+    pub srqs: u32,
+    pub srq_depth: u32,
     pub private_data: PrivateDataLimits,
 }
 

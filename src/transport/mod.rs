@@ -1,25 +1,25 @@
 //! The seam between DAT's rules and what moves the bytes.
 //!
-//! A transport offers what a verbs device offers: zones, registered memory, completion queues and
-//! connected channels. It knows nothing of DAT states, cookies or events. The caller checks every
-//! argument against [`Attributes`] and never posts more than a queue's depth.
+//! A transport offers what a verbs device offers: protection domains, registered memory, completion
+//! queues and queue pairs. The caller checks every argument against [`Attributes`] and never posts
+//! more than a queue's depth.
 //!
 //! # Threads
 //!
-//! - An [`Observer`] is called on the transport's own thread with none of its locks held, and
-//!   never from inside a call on these traits. It may call back: stop, poll, drop.
+//! - An [`EventHandler`] is called on the transport's own thread with none of its locks held, and
+//!   never from inside a call on these traits. It may disconnect, poll and drop.
 //! - No call and no drop, but that of the [`Transport`] itself, waits for the transport's thread,
-//!   because that thread may be waiting for the caller inside an observer.
+//!   because that thread may be waiting for the caller inside a handler.
 //! - Posts, polls and notifications reach no cancellation point: see `sys::without_cancellation`.
-//! - An observer may still be called after its object was dropped.
+//! - A handler may still be called after its object was dropped.
 //! - Objects may be dropped in any order, so each keeps alive what it needs.
 
 mod attributes;
-mod place;
+mod local_addr;
+mod srq_room;
 pub mod tcp;
 mod trailer;
 pub mod verbs;
-mod work;
 
 use std::{
     net::SocketAddr,
@@ -30,9 +30,9 @@ use std::{
 };
 
 pub use attributes::{Attributes, Fabric, Features, Limits, PrivateDataLimits};
-pub use work::{
-    Access, Completion, Flags, Keys, Operation, Outcome, QueueShape, Remote, Segment, Shape,
-    Status, Work, total_length,
+pub use rdma_types::{
+    Access, CompletionFlags, ConsumerRange, Operation, Outcome, QpCaps, QueueCaps, Remote, SendWr,
+    Sge, Sgl, Status, total_length,
 };
 
 use crate::{
@@ -45,75 +45,105 @@ pub trait Transport: Sized + Send + Sync + 'static {
     const KIND: TransportKind;
 
     /// A protection domain.
-    type Zone: Send + Sync;
+    type Pd: Send + Sync;
     /// Registered memory. Once it is dropped, the transport never touches that memory again.
-    type Region: Keys + Send + Sync;
+    type Mr: Keys + Send + Sync;
     /// Remote access to a part of a region, under a key of its own, until it is dropped.
-    type Window: Keys + Send + Sync;
-    type Completions: Completions;
-    type SharedQueue: SharedQueue;
-    /// What a channel needs that takes long to make, and that holds no port.
-    type Queues: Send + Sync;
-    type Channel: Channel<Window = Self::Window>;
+    type Mw: Keys + Send + Sync;
+    type Cq: Cq;
+    type Srq: Srq;
+    /// A queue pair with no connection. It may take long to make, and holds no port.
+    type Qp: Send + Sync;
+    type ConnectedQp: ConnectedQp<Mw = Self::Mw>;
     type Listener: Listener;
-    type Request: Request;
+    type ConnRequest: ConnRequest;
 
-    fn open(parameters: &Parameters, tuning: &Tuning, observer: Observer<Fault>) -> Result<Self>;
+    fn open(
+        parameters: &Parameters,
+        tuning: &Tuning,
+        handler: EventHandler<DeviceFault>,
+    ) -> Result<Self>;
 
     fn attributes(&self) -> &Attributes;
 
-    fn create_zone(&self) -> Result<Self::Zone>;
+    fn alloc_pd(&self) -> Result<Self::Pd>;
 
     /// `range` is not empty. Local read access is implied.
-    fn register(
+    fn reg_mr(&self, pd: &Self::Pd, range: ConsumerRange, access: Access) -> Result<Self::Mr>;
+
+    /// `range` is not empty and lies within `mr`. The caller posts [`Operation::Bind`] next,
+    /// and drops the window before the region. With `only_for`, the window serves that QP,
+    /// whose peer may invalidate it; without, every QP of the PD.
+    fn alloc_mw(
         &self,
-        zone: &Self::Zone,
+        mr: &Self::Mr,
         range: Range<u64>,
         access: Access,
-    ) -> Result<Self::Region>;
+        only_for: Option<&Self::ConnectedQp>,
+    ) -> Result<Self::Mw>;
 
-    /// `range` is not empty and lies within `region`. The caller posts [`Operation::Bind`] next,
-    /// and drops the window before the region. With `only_for`, the window serves that channel,
-    /// whose peer may invalidate it; without, every channel of the zone.
-    fn open_window(
+    /// `depth` is a first guess. The queue never overruns, however many QPs report to it.
+    fn create_cq(&self, depth: u32) -> Result<Self::Cq>;
+
+    fn create_srq(
         &self,
-        region: &Self::Region,
-        range: Range<u64>,
-        access: Access,
-        only_for: Option<&Self::Channel>,
-    ) -> Result<Self::Window>;
-
-    /// `depth` is a first guess. The queue never overruns, however many channels report to it.
-    fn create_completions(&self, depth: u32) -> Result<Self::Completions>;
-
-    fn create_shared_queue(
-        &self,
-        zone: &Self::Zone,
-        shape: QueueShape,
-        observer: Observer<SharedQueueEvent>,
-    ) -> Result<Self::SharedQueue>;
+        pd: &Self::Pd,
+        caps: QueueCaps,
+        handler: EventHandler<SrqEvent>,
+    ) -> Result<Self::Srq>;
 
     /// May refuse sizes that are within the stated limits, as adapters do.
-    fn create_queues(&self, plan: &ChannelPlan<'_, Self>) -> Result<Self::Queues>;
+    fn create_qp(&self, attr: &QpInitAttr<'_, Self>) -> Result<Self::Qp>;
 
-    /// Makes a channel that takes receives at once, and will answer `request` or else connect.
-    /// `queues` were made for the same plan. Everything else that can run out is taken here. On
-    /// failure the request is as it was; one that its peer has withdrawn may give `Error::PEER_GONE`.
-    fn create_channel(
+    /// Readies `qp` to take receives at once, and to answer `request` or else to connect.
+    /// It was made with the same `attr`. Everything else that can run out is taken here. On
+    /// failure the request is as it was; one that its peer has withdrawn may give `Error::PeerGone`.
+    ///
+    /// A poll of one of the QP's CQs that began before this returned must end before the caller posts
+    /// to the QP, connects it or accepts with it.
+    fn attach_connection(
         &self,
-        plan: &ChannelPlan<'_, Self>,
-        queues: Self::Queues,
-        request: Option<&Self::Request>,
-        observer: Observer<ChannelEvent>,
-    ) -> Result<Self::Channel>;
+        attr: &QpInitAttr<'_, Self>,
+        qp: Self::Qp,
+        request: Option<&Self::ConnRequest>,
+        handler: EventHandler<CmEvent>,
+    ) -> Result<Self::ConnectedQp>;
 
-    /// Listens on the adapter's address; port 0 takes any. A busy port gives `Error::PORT_TAKEN`.
-    fn listen(&self, port: u16, observer: Observer<Self::Request>) -> Result<Self::Listener>;
+    /// Listens on the adapter's address; port 0 takes any. A busy port gives `Error::QualifierInUse`.
+    fn listen(&self, port: u16, handler: EventHandler<Self::ConnRequest>)
+    -> Result<Self::Listener>;
+}
+
+pub trait Keys {
+    /// For a [`Sge`]. A window's serves as the local buffer of an RDMA read.
+    fn lkey(&self) -> u32;
+
+    /// For the peer's [`Remote`]. A window's is known once its bind is posted.
+    fn rkey(&self) -> u32;
+}
+
+/// An entry of a completion queue, in the transport's own layout.
+pub trait Wc: Send + 'static {
+    /// Something to fill a batch with before the first poll.
+    fn blank() -> Self;
+
+    fn wr_id(&self) -> u64;
+
+    /// A cheap test for [`Outcome::Done`]. It may say no when unsure.
+    fn is_plain(&self) -> bool;
+
+    fn outcome(&self) -> Outcome;
+
+    /// Bytes received, or written by the peer with an immediate. Valid for receives that succeeded.
+    fn byte_len(&self) -> u32;
+
+    /// The QP's number. Valid for receives, failed ones too.
+    fn qp_num(&self) -> u32;
 }
 
 /// A completion queue. Calls of `poll`, `arm` and `acknowledge` never overlap one another.
-pub trait Completions: Send + Sync + 'static {
-    type Entry: Completion;
+pub trait Cq: Send + Sync + 'static {
+    type Entry: Wc;
     type Sleep: Sleep;
 
     /// Fills the front of `batch` and says how far. A batch left short means there was no more.
@@ -121,12 +151,12 @@ pub trait Completions: Send + Sync + 'static {
 
     /// Asks for a notification at the next completion: with `solicited_only`, at the next failed
     /// or solicited one. Returns whether the caller must poll again before it sleeps.
-    fn arm(&self, solicited_only: bool, sleeper: Sleeper) -> bool;
+    fn arm(&self, solicited_only: bool, mode: WaitMode) -> bool;
 
-    /// After `arm` for [`Sleeper::Caller`]. Other threads may poll until the sleep is dropped.
+    /// After `arm` for [`WaitMode::Caller`]. Other threads may poll until the sleep is dropped.
     fn begin_sleep(self: Arc<Self>) -> Self::Sleep;
 
-    /// After `arm` for [`Sleeper::Descriptor`]: readable from the notification until `acknowledge`,
+    /// After `arm` for [`WaitMode::Descriptor`]: readable from the notification until `acknowledge`,
     /// with no call from the consumer, and even if a poll has taken the completion since.
     fn descriptor(&self) -> BorrowedFd<'_>;
 
@@ -134,7 +164,7 @@ pub trait Completions: Send + Sync + 'static {
     fn acknowledge(&self) -> Notifier;
 }
 
-/// The state of [`Completions::descriptor`].
+/// The state of [`Cq::descriptor`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notifier {
     Working,
@@ -156,23 +186,29 @@ pub trait Sleep {
 
 /// Who waits for a notification.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sleeper {
+pub enum WaitMode {
     /// The calling thread, in a [`Sleep`], where it can do the transport's work.
     Caller,
-    /// Someone who only watches [`Completions::descriptor`].
+    /// Someone who only watches [`Cq::descriptor`].
     Descriptor,
 }
 
-/// One connection with its two work queues. Each queue completes in order. Two posts to one queue
-/// never overlap, and no post overlaps `stop`.
+/// A queue pair with its connection. Each queue completes in order. Two posts to one queue
+/// never overlap, and no post overlaps `disconnect`.
 ///
-/// Dropping a channel stops it, and from then on its buffers are not touched. The caller polls
-/// once more, and reports as flushed whatever the transport has not reported.
-pub trait Channel: Send + Sync + 'static {
-    type Window;
+/// [`CmEvent::Established`] comes before any completion. No receive of the QP, its SRQ's included, can
+/// be polled until one of these has happened: its handler has returned from `Established`, or from the
+/// event that ended the attempt, or the caller has called `disconnect`. Receives that completed
+/// earlier can then be polled in order: see [`CmEvent::ReceivesReleased`].
+///
+/// Dropping it disconnects it at once, without the waits behind [`Flush::NotBegun`]. From then on its
+/// buffers are not touched. The caller polls once more, and reports as flushed whatever the transport
+/// has not reported.
+pub trait ConnectedQp: Send + Sync + 'static {
+    type Mw;
 
-    /// Names the channel in completions from a shared queue. Unique among an adapter's live channels.
-    fn number(&self) -> u32;
+    /// Names the QP in completions from an SRQ. Unique among an adapter's live QPs.
+    fn qp_num(&self) -> u32;
 
     fn local_port(&self) -> u16;
 
@@ -180,41 +216,47 @@ pub trait Channel: Send + Sync + 'static {
     fn is_reliable(&self) -> bool;
 
     /// Starts connecting and does not block. The caller keeps the deadline. An attempt that fails
-    /// at once returns the event that the observer would have got.
-    fn connect(&self, peer: SocketAddr, private_data: &[u8]) -> Result<(), ChannelEvent>;
+    /// at once returns the event that the handler would have got.
+    fn connect(&self, peer: SocketAddr, private_data: &[u8]) -> Result<(), CmEvent>;
 
-    /// Accepts the request that the channel was made for. Failure is as for `connect`.
-    fn accept(&self, private_data: &[u8]) -> Result<(), ChannelEvent>;
+    /// Accepts the request that the QP was made for. Failure is as for `connect`.
+    fn accept(&self, private_data: &[u8]) -> Result<(), CmEvent>;
 
-    /// Only after [`ChannelEvent::Established`]. A bad key or range fails the completion, not the
+    /// Only after [`CmEvent::Established`]. A bad key or range fails the completion, not the
     /// post. Work posted after the connection has failed is accepted, and may never complete.
-    fn post(&self, work: Work<'_, Self::Window>) -> Result<()>;
+    fn post_send(&self, wr: SendWr<'_, Self::Mw>) -> Result<()>;
 
     /// `segments` may be empty, and is the consumer's again on return.
-    fn post_receive(&self, id: u64, segments: &[Segment]) -> Result<()>;
+    fn post_recv(&self, id: u64, segments: &[Sge]) -> Result<()>;
 
-    /// Ends the connection or the attempt at once, and tells the peer. Work reported complete is
+    /// Ends the connection or the attempt, and tells the peer. It does not block. Work reported complete is
     /// still delivered. Each unfinished request, signalled or not, completes as
     /// [`Status::Flushed`], for that is how the caller learns which unsignalled ones succeeded.
-    fn stop(&self) -> Flush;
+    fn disconnect(&self) -> Flush;
 }
 
-/// When the flushed completions of a stopped channel can be polled.
+/// When the flushed completions of a disconnected QP can be polled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flush {
+    /// The device needs a moment first. The caller calls `disconnect` again, and posts nothing
+    /// meanwhile. The transport keeps its own limit on how long that goes on.
+    NotBegun,
     /// All that will ever come are there.
     Done,
-    /// They are on their way, and one for an [`Operation::Nothing`] posted now will follow them.
+    /// They are on their way, and one for an [`Operation::Nop`] posted now will follow them.
     Pending,
     /// The device is gone.
     Never,
 }
 
-/// What happens to a connection. Every event but `Established` ends it; later ones are ignored.
+/// What happens to a connection. Every event but the first two ends it; later ones are ignored.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ChannelEvent {
+pub enum CmEvent {
     /// With the peer's private data on the connecting side.
     Established(Vec<u8>),
+    /// Follows the first event if receives had completed before it. They can be polled now, and the
+    /// CQ gives no notification of them.
+    ReceivesReleased,
     /// With the private data as it came; empty when nobody listens.
     Rejected(Vec<u8>),
     /// The peer could not be reached or did not answer. Says why, for the log.
@@ -225,22 +267,22 @@ pub enum ChannelEvent {
     Broken(String),
 }
 
-pub struct ChannelPlan<'a, T: Transport> {
-    pub zone: &'a T::Zone,
-    pub shape: Shape,
+pub struct QpInitAttr<'a, T: Transport> {
+    pub pd: &'a T::Pd,
+    pub caps: QpCaps,
     /// These two may be the same queue.
-    pub requests: &'a T::Completions,
-    pub receives: &'a T::Completions,
-    /// Takes the place of the channel's own receive queue.
-    pub shared: Option<&'a T::SharedQueue>,
+    pub requests: &'a T::Cq,
+    pub receives: &'a T::Cq,
+    /// Takes the place of the QP's own receive queue.
+    pub shared: Option<&'a T::Srq>,
 }
 
-/// Receives that many channels draw on. One that a channel has begun to fill when it stops is
+/// Receives that many QPs draw on. One that a QP has begun to fill when it disconnects is
 /// reported as flushed. Calls never overlap.
-pub trait SharedQueue: Send + Sync + 'static {
-    fn post(&self, id: u64, segments: &[Segment]) -> Result<()>;
+pub trait Srq: Send + Sync + 'static {
+    fn post(&self, id: u64, segments: &[Sge]) -> Result<()>;
 
-    /// Asks for one [`SharedQueueEvent::Low`] when a message leaves fewer than `watermark` receives.
+    /// Asks for one [`SrqEvent::Low`] when a message leaves fewer than `watermark` receives.
     fn arm(&self, watermark: u32) -> Result<()>;
 
     /// Makes room for at least `depth` receives, and keeps those posted.
@@ -248,7 +290,7 @@ pub trait SharedQueue: Send + Sync + 'static {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SharedQueueEvent {
+pub enum SrqEvent {
     Low,
     Failed,
 }
@@ -259,7 +301,7 @@ pub trait Listener: Send + Sync + 'static {
 }
 
 /// A peer that asks to connect. Dropping one that is unanswered rejects it with no private data.
-pub trait Request: Send + Sync + 'static {
+pub trait ConnRequest: Send + Sync + 'static {
     fn peer(&self) -> SocketAddr;
 
     fn private_data(&self) -> &[u8];
@@ -269,12 +311,12 @@ pub trait Request: Send + Sync + 'static {
 
 /// The adapter as a whole is in trouble. Says why, for the log.
 #[derive(Clone, Debug)]
-pub struct Fault(pub String);
+pub struct DeviceFault(pub String);
 
 /// Where a transport reports what happens by itself.
-pub struct Observer<E>(Arc<dyn Fn(E) + Send + Sync>);
+pub struct EventHandler<E>(Arc<dyn Fn(E) + Send + Sync>);
 
-impl<E> Observer<E> {
+impl<E> EventHandler<E> {
     pub fn new(observe: impl Fn(E) + Send + Sync + 'static) -> Self {
         Self(Arc::new(observe))
     }
@@ -285,7 +327,7 @@ impl<E> Observer<E> {
     }
 }
 
-impl<E> Clone for Observer<E> {
+impl<E> Clone for EventHandler<E> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }

@@ -11,9 +11,11 @@ const VERSION: u8 = 1;
 const FOOTER: usize = 3 + MAGIC.len();
 pub const LENGTH: usize = 17 + FOOTER;
 
+/// The flag for an end whose receives are an SRQ's.
 const UNCOUNTED: u8 = 1;
 
-/// They differ so that a server that echoes private data does not seem to agree.
+/// An offer and an agreement differ, so that a server which echoes private data does not seem to
+/// agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Offer = 1,

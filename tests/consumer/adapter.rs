@@ -129,12 +129,12 @@ fn abrupt_close_releases_blocked_threads() {
         let ia = Ia::open();
         let evd = ia.evd(4, flags);
         let close = |_: &_| ia.close(DAT_CLOSE_ABRUPT_FLAG).ok();
-        while_blocked(|| evd.wait(PATIENCE, 1).0, close).unwrap_err().is(DAT_ABORT);
+        while_blocked(|| evd.wait(TIMEOUT, 1).0, close).unwrap_err().is(DAT_ABORT);
     }
     let ia = Ia::open();
     let cno = ia.cno();
     cno.attach(ia.evd(4, DAT_EVD_DTO_FLAG));
-    let woken = while_blocked(|| cno.wait(PATIENCE), |_| ia.close(DAT_CLOSE_ABRUPT_FLAG).ok());
+    let woken = while_blocked(|| cno.wait(TIMEOUT), |_| ia.close(DAT_CLOSE_ABRUPT_FLAG).ok());
     assert_eq!(woken, Some(Evd(DAT_HANDLE_NULL)));
 }
 

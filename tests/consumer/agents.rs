@@ -108,9 +108,9 @@ fn a_close_releases_an_agent_that_waits() {
     let (idle, other) = (ia.evd(4, DAT_EVD_DTO_FLAG), ia.cno());
     let work: Work = &|| {
         stage.store(1, SeqCst);
-        let status = idle.wait(3 * PATIENCE, 1).0.unwrap_err();
+        let status = idle.wait(3 * TIMEOUT, 1).0.unwrap_err();
         assert!(matches!(status.kind(), DAT_ABORT | DAT_INVALID_HANDLE), "{status:?}");
-        let named = try_get!(dat_cno_wait(*other, micros(3 * PATIENCE)));
+        let named = try_get!(dat_cno_wait(*other, micros(3 * TIMEOUT)));
         assert!(named.map_or_else(|it| it.kind() == DAT_INVALID_HANDLE, |evd| evd.is_null()));
         stage.store(2, SeqCst);
     };
@@ -145,7 +145,7 @@ fn a_cno_sleeps_after_the_device_is_gone() {
         assert_idle(process::id());
         enabled.post(1).ok();
     };
-    assert_eq!(while_blocked(|| cno.wait(PATIENCE), idle_then_post), Some(enabled));
+    assert_eq!(while_blocked(|| cno.wait(TIMEOUT), idle_then_post), Some(enabled));
     assert_eq!(enabled.posted(), 1);
     assert_eq!(while_blocked(|| enabled.posted(), idle_then_post), 1);
     assert_eq!(cno.wait(Duration::ZERO), None);

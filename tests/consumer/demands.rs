@@ -15,6 +15,7 @@ tests![
     create_any_gives_distinct_qualifiers_below_65536,
     the_passive_side_is_established_with_no_private_data,
     the_first_message_may_be_answered_before_established_is_seen,
+    the_first_message_triggers_a_cno_before_established_is_seen,
     a_rejected_endpoint_is_reset_and_accepts_while_it_is_queried,
     rdma_segment_limits_of_zero_allow_one_segment,
     default_attributes_round_trip_and_merged_evds_grow,
@@ -89,9 +90,21 @@ fn the_passive_side_is_established_with_no_private_data() {
 
 /// Any event loop that serves completions and connection events in the order it finds them.
 fn the_first_message_may_be_answered_before_established_is_seen() {
-    // There, this thread can displace the provider's between the two ends' events.
+    answer_first_messages(|_| None);
+}
+
+/// Any such loop that sleeps on a CNO.
+fn the_first_message_triggers_a_cno_before_established_is_seen() {
+    answer_first_messages(|server| {
+        Some(server.ia.cno()).inspect(|cno| cno.attach(server.receives))
+    });
+}
+
+fn answer_first_messages(cno_of: fn(&Side) -> Option<Cno>) {
+    // On one processor, this thread can displace the provider's between the two ends' events.
     keep_to_one_processor();
     let (client, server) = sides();
+    let cno = cno_of(&server);
     let listener = server.ia.listen();
     for _ in 0..40 {
         for side in [&client, &server] {
@@ -100,6 +113,9 @@ fn the_first_message_may_be_answered_before_established_is_seen() {
         client.ask(&listener, &[]).accept(server.ep, &[]).ok();
         client.sees(DAT_CONNECTION_EVENT_ESTABLISHED);
         client.ep.send(client.buffer.put(8, b"question"), 2).ok();
+        if let Some(cno) = cno {
+            assert_eq!(cno.wait(TIMEOUT), Some(server.receives));
+        }
         server.receives.completes(1, 8);
         server.ep.send(server.buffer.put(8, b"answer"), 2).ok();
         server.sees(DAT_CONNECTION_EVENT_ESTABLISHED);
@@ -287,7 +303,7 @@ fn empty_lists_null_outputs_and_double_registration_work() {
         )
         .ok();
     let mut event = DAT_EVENT::default();
-    ok!(dat_evd_wait(*client.requests, micros(PATIENCE), 1, &mut event, null_mut()));
+    ok!(dat_evd_wait(*client.requests, micros(TIMEOUT), 1, &mut event, null_mut()));
     client.tell(&server, b"written");
     ok!(dat_lmr_free(lmr));
     client.tell(&server, b"the first registration lives on");

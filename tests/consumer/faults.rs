@@ -174,7 +174,7 @@ fn one_thread_waits_on_a_cno_and_another_on_its_evd() {
             }
         }
         _ => {
-            while cno.wait(PATIENCE).unwrap() == evd {
+            while cno.wait(TIMEOUT).unwrap() == evd {
                 match evd.dequeue() {
                     Ok(event) => note(event),
                     Err(it) => assert!(matches!(it.kind(), DAT_QUEUE_EMPTY | DAT_INVALID_STATE)),

@@ -126,7 +126,7 @@ fn connecting_to_an_address_that_nobody_has_ends_in_time() {
         assert!(start.elapsed() >= A_WHILE);
         drop(client);
 
-        // By default, resolution would outlast our patience.
+        // By default, resolution would outlast our timeout.
         set_variable("DAPL_CM_ARP_TIMEOUT_MS", "100");
         set_variable("DAPL_CM_ARP_RETRY_COUNT", "3");
         fs::write("/proc/sys/net/ipv4/neigh/lab0/retrans_time_ms", "100").unwrap();

@@ -36,13 +36,13 @@ fn a_cno_attached_to_a_live_evd_wakes_for_its_completions() {
         assert_idle(process::id());
         send(1);
     };
-    assert_eq!(while_blocked(|| cno.wait(PATIENCE), idle_then_send), Some(server.receives));
+    assert_eq!(while_blocked(|| cno.wait(TIMEOUT), idle_then_send), Some(server.receives));
     server.receives.completes(1, 8);
 
     successor.attach(server.receives);
     assert_eq!(server.receives.query().cno_handle, *successor);
     send(2);
-    assert_eq!(successor.wait(PATIENCE), Some(server.receives));
+    assert_eq!(successor.wait(TIMEOUT), Some(server.receives));
     assert_eq!(cno.wait(NOW), None);
     server.receives.completes(2, 8);
 
@@ -59,7 +59,7 @@ fn a_cno_forgets_no_evd() {
     let evds = [(); 5].map(|()| software_evd(&ia, cno));
     evds.iter().for_each(|evd| evd.post(1).ok());
     // They take turns, even while none is drained.
-    let named: HashSet<_> = evds.iter().map(|_| *cno.wait(PATIENCE).unwrap()).collect();
+    let named: HashSet<_> = evds.iter().map(|_| *cno.wait(TIMEOUT).unwrap()).collect();
     assert_eq!(named, evds.iter().map(|evd| **evd).collect());
     for _ in evds {
         assert_eq!(cno.trigger().unwrap().posted(), 1);
@@ -79,7 +79,7 @@ fn a_disabled_evd_notifies_only_once_it_is_enabled() {
         sleeper.sleeps_on();
         ok!(dat_evd_enable(*evd));
     };
-    assert_eq!(while_blocked(|| cno.wait(PATIENCE), meanwhile), Some(evd));
+    assert_eq!(while_blocked(|| cno.wait(TIMEOUT), meanwhile), Some(evd));
     assert_eq!(evd.posted(), 2);
 }
 
@@ -95,7 +95,7 @@ fn a_cno_is_freed_only_after_its_evds_which_releases_its_waiters() {
         sleeper.sleeps_on();
         ok!(dat_evd_free(*last));
     };
-    assert_eq!(while_blocked(|| cno.wait(PATIENCE), meanwhile), Some(Evd(DAT_HANDLE_NULL)));
+    assert_eq!(while_blocked(|| cno.wait(TIMEOUT), meanwhile), Some(Evd(DAT_HANDLE_NULL)));
     ok!(dat_cno_free(*cno));
     try_get!(dat_cno_trigger(*cno)).unwrap_err().is(DAT_INVALID_HANDLE);
 }
@@ -157,7 +157,7 @@ fn the_descriptor_is_readable_exactly_while_an_evd_has_events() {
     evds.into_iter().for_each(|evd| cno.attach(evd));
     // What a poll(2) loop does: no blocking DAT call is made.
     let take = |evd: Evd| {
-        assert!(is_readable(fd, PATIENCE));
+        assert!(is_readable(fd, TIMEOUT));
         assert_eq!(cno.trigger(), Some(evd));
         assert!(is_readable(fd, NOW));
         evd.dequeue().unwrap()

@@ -53,7 +53,7 @@ fn watch_writes((client, server): (Side, Side)) {
         let early = place.end - place.len().min(2048);
         turn.wait();
         while !(0..1000).any(|_| sink.peek(place.end - WORD) == mark) {
-            assert!(began.elapsed() < PATIENCE, "write {round} did not arrive");
+            assert!(began.elapsed() < TIMEOUT, "write {round} did not arrive");
         }
         assert_eq!(sink.peek(early), mark, "write {round}, of {} bytes, is not whole", place.len());
         sink.holds(place.start, &vec![mark; place.len()]);

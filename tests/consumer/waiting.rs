@@ -48,7 +48,7 @@ fn ten_thousand_blocking_round_trips_lose_no_wake_up() {
             // A wait that missed its wake-up would still find the event at its timeout.
             let start = Instant::now();
             side.receives.completes(round, 8);
-            assert!(start.elapsed() < PATIENCE, "round {round} was not woken");
+            assert!(start.elapsed() < TIMEOUT, "round {round} was not woken");
             side.buffer.holds(0, &round.to_le_bytes());
             side.ep.recv(side.buffer.at(0..8), round + 1).ok();
             if index == 1 {
@@ -116,7 +116,7 @@ fn a_threshold_holds_the_waiter_until_it_is_met() {
     send(0);
     evd.fills_to(1);
     let (event, more) = while_blocked(
-        || evd.wait(PATIENCE, 3),
+        || evd.wait(TIMEOUT, 3),
         |sleeper| {
             send(1);
             sleeper.sleeps_on();
@@ -125,7 +125,7 @@ fn a_threshold_holds_the_waiter_until_it_is_met() {
     );
     assert_eq!((event.unwrap().cookie(), more), (0, 2));
     for threshold in [0, evd.query().evd_qlen + 1] {
-        evd.wait(PATIENCE, threshold).0.unwrap_err().is(DAT_INVALID_PARAMETER);
+        evd.wait(TIMEOUT, threshold).0.unwrap_err().is(DAT_INVALID_PARAMETER);
     }
     evd.completes(1, 8);
 }
@@ -149,7 +149,7 @@ fn unwaitable_wakes_the_waiter_and_still_lets_events_through() {
     let ia = Ia::open();
     for flags in BOTH_KINDS {
         let evd = ia.evd(4, flags);
-        let wait = || evd.wait(PATIENCE, 1).0;
+        let wait = || evd.wait(TIMEOUT, 1).0;
         while_blocked(wait, |_| ok!(dat_evd_set_unwaitable(*evd)))
             .unwrap_err()
             .is(DAT_INVALID_STATE);
@@ -177,7 +177,7 @@ fn a_signal_interrupts_only_a_wait_for_completions_and_loses_nothing() {
         sleeper.sleeps_on();
         sleeper.interrupt();
     };
-    let (event, more) = while_blocked(|| server.receives.wait(PATIENCE, 1), interrupt);
+    let (event, more) = while_blocked(|| server.receives.wait(TIMEOUT, 1), interrupt);
     event.unwrap_err().is(DAT_INTERRUPTED_CALL);
     assert_eq!(more, 0);
     client.ep.send(client.buffer.at(0..8), 1).ok();
@@ -211,7 +211,7 @@ fn only_a_solicited_message_wakes_a_solicited_wait() {
         pair_with(|it| it.recv_completion_flags = DAT_COMPLETION_SOLICITED_WAIT_FLAG);
     let send = |id, flags| client.ep.post(Dto::Send, client.buffer.at(0..8), id, flags).ok();
     (1..=2).for_each(|id| server.ep.recv(server.buffer.at(0..8), id).ok());
-    server.receives.wait(PATIENCE, 2).0.unwrap_err().is(DAT_INVALID_STATE);
+    server.receives.wait(TIMEOUT, 2).0.unwrap_err().is(DAT_INVALID_STATE);
     while_blocked(
         || server.receives.completes(1, 8),
         |sleeper| {
@@ -232,7 +232,7 @@ fn an_unsignalled_completion_is_queued_but_wakes_nobody() {
         client.ep.post(to, client.buffer.put(0, &[id as u8]), id, flags).ok();
         eventually(|| server.buffer.peek(0) == id as u8);
     };
-    client.requests.wait(PATIENCE, 2).0.unwrap_err().is(DAT_INVALID_STATE);
+    client.requests.wait(TIMEOUT, 2).0.unwrap_err().is(DAT_INVALID_STATE);
     while_blocked(
         || client.requests.completes(1, 1),
         |sleeper| {

@@ -85,7 +85,7 @@ fn completed_work_outlives_the_adapter() {
     let completed = fill_the_socket(&side);
     let start = Instant::now();
     victim.ia.close(DAT_CLOSE_ABRUPT_FLAG).ok();
-    assert!(start.elapsed() < PATIENCE / 2);
+    assert!(start.elapsed() < TIMEOUT / 2);
     logged_once(&["has not taken all"]);
     (0..completed).for_each(|index| hear_chunk(&peer, index));
 }

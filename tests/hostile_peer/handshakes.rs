@@ -30,13 +30,13 @@ tests![
 
 fn pick_up(listener: &TcpListener) -> (Peer, Vec<u8>) {
     let peer = Peer::new(listener.accept().unwrap().0);
-    let request = peer.greeting();
+    let request = peer.mpa_frame();
     (peer, request)
 }
 
 fn a_handshake_may_pause_at_any_step() {
     let victim = Victim::new();
-    let request = greeting(REQUEST, ENHANCED, 2, &counts(PEER_TO_PEER, BY_WRITE));
+    let request = mpa_frame(REQUEST, ENHANCED, 2, &counts(PEER_TO_PEER, BY_WRITE));
     let (not_ready, side, _) = victim.answer(&request);
     side.ep.send(side.buffer.put(0, b"first"), 1).ok();
     let paused = [0, 10].map(|sent| (Peer::dial(&victim.listener), request.split_at(sent)));
@@ -55,7 +55,7 @@ fn a_handshake_may_pause_at_any_step() {
 fn stalled_handshakes_are_limited_in_number() {
     const LIMIT: usize = 256;
     let victim = Victim::new();
-    let request = greeting(REQUEST, ENHANCED, 2, &counts(PEER_TO_PEER, BY_WRITE));
+    let request = mpa_frame(REQUEST, ENHANCED, 2, &counts(PEER_TO_PEER, BY_WRITE));
     let before = Footprint::now().descriptors;
     let stalled: Vec<_> = (0..LIMIT + 50).map(|_| Peer::dial(&victim.listener)).collect();
     stalled.iter().enumerate().for_each(|(index, peer)| peer.raw(&request[..index % 24]));
@@ -86,7 +86,7 @@ fn stalled_handshakes_give_way_when_descriptors_run_out() {
     let place = SocketAddr::new(victim.listener.address.ip(), victim.listener.port as u16);
     good.connect(&place.into()).unwrap();
     let good = Peer::new(good.into());
-    good.raw(&greeting(REQUEST, 0, 1, b"good"));
+    good.raw(&mpa_frame(REQUEST, 0, 1, b"good"));
     assert_eq!(victim.listener.evd.request().private_data(), b"good");
     stalled[0].is_hung_up_on();
     stalled[1].hears_nothing();
@@ -113,7 +113,7 @@ fn an_initiator_that_was_stopped_and_dropped_dials_again() {
     unsafe { libc::kill(initiator, libc::SIGCONT) };
     let (peer, request) = pick_up(&listener);
     assert_eq!(request[16..18], [ENHANCED, 2], "it took the drop for a refusal of revision 2");
-    peer.raw(&greeting(REPLY, ENHANCED, 2, &counts(4, 4)));
+    peer.raw(&mpa_frame(REPLY, ENHANCED, 2, &counts(4, 4)));
     assert!(runner::wait_for(initiator).1.success());
 }
 
@@ -125,9 +125,9 @@ fn a_responder_takes_each_kind_of_ready_to_receive() {
         ((BY_SEND, 0), (BY_SEND, 0), send(1, &[])),
     ] {
         let asked = counts(PEER_TO_PEER | offered.0 | 1000, offered.1 | 3);
-        let (peer, side, reply) = victim.answer(&greeting(REQUEST, ENHANCED, 2, &asked));
+        let (peer, side, reply) = victim.answer(&mpa_frame(REQUEST, ENHANCED, 2, &asked));
         let granted = counts(PEER_TO_PEER | chosen.0 | 3, chosen.1 | 128);
-        assert_eq!(reply, greeting(REPLY, ENHANCED, 2, &[&granted[..], b"yes"].concat()));
+        assert_eq!(reply, mpa_frame(REPLY, ENHANCED, 2, &[&granted[..], b"yes"].concat()));
         side.ep.recv(side.buffer.at(0..8), 1).ok();
         side.ep.send(side.buffer.put(8, b"first"), 2).ok();
         peer.hears_nothing();
@@ -145,8 +145,8 @@ fn without_peer_to_peer_a_responder_waits_before_it_speaks() {
     let victim = Victim::new();
     for (flags, revision, body) in [(0, 1, vec![]), (0, 2, vec![]), (ENHANCED, 2, counts(2, 2))] {
         let start = Instant::now();
-        let (peer, side, reply) = victim.answer(&greeting(REQUEST, flags, revision, &body));
-        assert_eq!(reply, greeting(REPLY, flags, revision, &[&body[..], b"yes"].concat()));
+        let (peer, side, reply) = victim.answer(&mpa_frame(REQUEST, flags, revision, &body));
+        assert_eq!(reply, mpa_frame(REPLY, flags, revision, &[&body[..], b"yes"].concat()));
         side.ep.send(side.buffer.put(0, b"first"), 1).ok();
         assert_eq!(peer.hear(), send(1, b"first"));
         assert!(start.elapsed() >= Duration::from_millis(200));
@@ -156,7 +156,7 @@ fn without_peer_to_peer_a_responder_waits_before_it_speaks() {
 fn a_request_may_come_a_byte_at_a_time() {
     let victim = Victim::new();
     let peer = Peer::dial(&victim.listener);
-    for byte in greeting(REQUEST, ENHANCED, 2, &[&counts(1, 1)[..], b"slowly"].concat()) {
+    for byte in mpa_frame(REQUEST, ENHANCED, 2, &[&counts(1, 1)[..], b"slowly"].concat()) {
         std::thread::sleep(Duration::from_millis(2));
         peer.raw(&[byte]);
     }
@@ -165,10 +165,10 @@ fn a_request_may_come_a_byte_at_a_time() {
 
 fn markers_and_long_private_data_are_refused() {
     let victim = Victim::new();
-    for request in [greeting(REQUEST, MARKERS, 1, b"x"), greeting(REQUEST, 0, 1, &[0; 256])] {
+    for request in [mpa_frame(REQUEST, MARKERS, 1, b"x"), mpa_frame(REQUEST, 0, 1, &[0; 256])] {
         let peer = Peer::dial(&victim.listener);
         peer.raw(&request);
-        assert_eq!(peer.greeting(), greeting(REPLY, REJECTED, 1, &[]));
+        assert_eq!(peer.mpa_frame(), mpa_frame(REPLY, REJECTED, 1, &[]));
         peer.is_hung_up_on();
     }
     logged_once(&["markers"]);
@@ -179,11 +179,11 @@ fn malformed_requests_are_dropped() {
     let victim = Victim::new();
     for request in [
         b"GET / HTTP/1.0\r\n".to_vec(),
-        greeting(REPLY, 0, 1, &[]),
-        greeting(REQUEST, 0, 0, &[]),
-        greeting(REQUEST, 0, 3, &[]),
-        greeting(REQUEST, 0, 1, &[0; 513]),
-        greeting(REQUEST, ENHANCED, 2, &[0; 3]),
+        mpa_frame(REPLY, 0, 1, &[]),
+        mpa_frame(REQUEST, 0, 0, &[]),
+        mpa_frame(REQUEST, 0, 3, &[]),
+        mpa_frame(REQUEST, 0, 1, &[0; 513]),
+        mpa_frame(REQUEST, ENHANCED, 2, &[0; 3]),
     ] {
         let peer = Peer::dial(&victim.listener);
         peer.raw(&request);
@@ -197,10 +197,10 @@ fn malformed_requests_are_dropped() {
 fn a_rejection_carries_its_private_data() {
     let victim = Victim::new();
     let peer = Peer::dial(&victim.listener);
-    peer.raw(&greeting(REQUEST, ENHANCED, 2, &counts(1, 1)));
+    peer.raw(&mpa_frame(REQUEST, ENHANCED, 2, &counts(1, 1)));
     victim.listener.evd.request().reject(b"no").ok();
     let body = [&counts(0, 0)[..], &[2, 0, 2, 0], b"no"].concat();
-    assert_eq!(peer.greeting(), greeting(REPLY, ENHANCED | REJECTED, 2, &body));
+    assert_eq!(peer.mpa_frame(), mpa_frame(REPLY, ENHANCED | REJECTED, 2, &body));
     peer.is_hung_up_on();
 }
 
@@ -217,11 +217,13 @@ fn an_initiator_sends_the_ready_to_receive_that_was_chosen() {
         let (listener, side) = victim.call();
         side.ep.recv(side.buffer.at(0..8), 1).ok();
         let (mut peer, request) = pick_up(&listener);
-        assert_eq!(request, greeting(REQUEST, ENHANCED, 2, &asked));
+        assert_eq!(request, mpa_frame(REQUEST, ENHANCED, 2, &asked));
         peer.crc = true;
         // A frame right behind the reply is against the rules, but soft-iWARP may send one.
         let body = [&counts(PEER_TO_PEER | 4, chosen | 4)[..], b"yes"].concat();
-        peer.raw(&[greeting(REPLY, ENHANCED | CRC, 2, &body), peer.frame(&send(1, b"x"))].concat());
+        peer.raw(
+            &[mpa_frame(REPLY, ENHANCED | CRC, 2, &body), peer.frame(&send(1, b"x"))].concat(),
+        );
         assert_eq!(side.sees(DAT_CONNECTION_EVENT_ESTABLISHED).private_data(), b"yes");
         assert_eq!(peer.hear()[1] & 0xf, opcode);
         side.receives.completes(1, 1);
@@ -240,9 +242,9 @@ fn an_initiator_falls_back_to_revision_1() {
             drop(peer);
             let request;
             (peer, request) = pick_up(&listener);
-            assert_eq!(request, greeting(REQUEST, 0, 1, b"hello"));
+            assert_eq!(request, mpa_frame(REQUEST, 0, 1, b"hello"));
         }
-        peer.raw(&greeting(REPLY, 0, 1, b"yes"));
+        peer.raw(&mpa_frame(REPLY, 0, 1, b"yes"));
         assert_eq!(side.sees(DAT_CONNECTION_EVENT_ESTABLISHED).private_data(), b"yes");
         side.ep.send(side.buffer.put(0, b"first"), 1).ok();
         assert_eq!(peer.hear(), send(1, b"first"));
@@ -253,7 +255,7 @@ fn an_initiator_keeps_to_the_responders_read_limit() {
     let victim = Victim::new();
     let (listener, side) = victim.call();
     let (peer, _) = pick_up(&listener);
-    peer.raw(&greeting(REPLY, ENHANCED, 2, &counts(1, 0)));
+    peer.raw(&mpa_frame(REPLY, ENHANCED, 2, &counts(1, 0)));
     side.sees(DAT_CONNECTION_EVENT_ESTABLISHED);
     for cookie in [1, 2] {
         side.ep.read(side.buffer.at(0..1), side.buffer.remote(0..1), cookie).ok();
@@ -269,10 +271,10 @@ fn an_initiator_keeps_to_the_responders_read_limit() {
 fn impossible_replies_are_refused() {
     let victim = Victim::new();
     for (reply, code) in [
-        (greeting(REPLY, MARKERS, 1, &[]), Some(0x2004)),
-        (greeting(REPLY, ENHANCED, 2, &counts(4, 129)), Some(0x2006)),
-        (greeting(REPLY, ENHANCED, 2, &counts(PEER_TO_PEER | BY_SEND, 0)), Some(0x2007)),
-        (greeting(REPLY, 0, 1, &[0; 256]), None),
+        (mpa_frame(REPLY, MARKERS, 1, &[]), Some(0x2004)),
+        (mpa_frame(REPLY, ENHANCED, 2, &counts(4, 129)), Some(0x2006)),
+        (mpa_frame(REPLY, ENHANCED, 2, &counts(PEER_TO_PEER | BY_SEND, 0)), Some(0x2007)),
+        (mpa_frame(REPLY, 0, 1, &[0; 256]), None),
         (b"220 ready\r\n".to_vec(), None),
     ] {
         let (listener, side) = victim.call();
@@ -293,6 +295,6 @@ fn crc_on_asks_for_crcs_in_both_roles() {
     let mut victim = Victim::new();
     victim.ia = Ia::open_entry(&entry).unwrap();
     victim.listener = victim.ia.listen();
-    assert_eq!(victim.answer(&greeting(REQUEST, 0, 1, &[])).2, greeting(REPLY, CRC, 1, b"yes"));
+    assert_eq!(victim.answer(&mpa_frame(REQUEST, 0, 1, &[])).2, mpa_frame(REPLY, CRC, 1, b"yes"));
     assert_eq!(pick_up(&victim.call().0).1[16], ENHANCED | CRC);
 }

@@ -64,7 +64,7 @@ pub fn atomic(sequence: u32, code: u32, key: u32, address: u64, operands: [u64; 
     untagged(ATOMIC_REQUEST, [0, 1, sequence, 0], &body)
 }
 
-pub fn greeting(key: &[u8; 16], flags: u8, revision: u8, body: &[u8]) -> Vec<u8> {
+pub fn mpa_frame(key: &[u8; 16], flags: u8, revision: u8, body: &[u8]) -> Vec<u8> {
     [key, &[flags, revision][..], &(body.len() as u16).to_be_bytes(), body].concat()
 }
 
@@ -80,7 +80,7 @@ pub struct Peer {
 
 impl Peer {
     pub fn new(socket: TcpStream) -> Self {
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket.set_nodelay(true).unwrap();
         Self { socket, crc: false }
     }
@@ -115,7 +115,7 @@ impl Peer {
 
     /// The next request or reply, whole.
     #[track_caller]
-    pub fn greeting(&self) -> Vec<u8> {
+    pub fn mpa_frame(&self) -> Vec<u8> {
         let fixed = self.take(20);
         let body = self.take(u16::from_be_bytes([fixed[18], fixed[19]]).into());
         [fixed, body].concat()

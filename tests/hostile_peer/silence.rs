@@ -41,7 +41,7 @@ fn a_dead_peer_is_noticed_and_a_slow_one_is_kept() {
     go_deaf(&busy.0);
     busy.1.ep.read(large.at(0..8), large.remote(0..8), 2).ok();
     for (_, side) in [&idle, &busy] {
-        let event = side.connection.wait(Duration::from_secs(30) + PATIENCE, 1).0.unwrap();
+        let event = side.connection.wait(Duration::from_secs(30) + TIMEOUT, 1).0.unwrap();
         assert_eq!(event.event_number, DAT_CONNECTION_EVENT_BROKEN);
         assert!(start.elapsed() > Duration::from_secs(25));
     }
@@ -70,9 +70,9 @@ fn a_long_pause_loses_no_completed_send() {
         io::Write::write_all(&mut tell, &fill_the_socket(&side).to_ne_bytes()).unwrap();
         std::process::exit(0);
     });
-    let bereaved = Peer::new(listener.accept().unwrap().0);
-    bereaved.greeting();
-    bereaved.raw(&greeting(REPLY, 0, 1, &[]));
+    let survivor = Peer::new(listener.accept().unwrap().0);
+    survivor.mpa_frame();
+    survivor.raw(&mpa_frame(REPLY, 0, 1, &[]));
     assert!(runner::wait_for(sender).1.success());
     let mut sent_before_exit = [0; 4];
     io::Read::read_exact(&mut report, &mut sent_before_exit).unwrap();
@@ -92,7 +92,7 @@ fn a_long_pause_loses_no_completed_send() {
 
     thread::sleep(Duration::from_secs(37));
     let sent_before_exit = u32::from_ne_bytes(sent_before_exit);
-    (0..sent_before_exit).for_each(|index| hear_chunk(&bereaved, index));
+    (0..sent_before_exit).for_each(|index| hear_chunk(&survivor, index));
     assert_eq!(times_logged(&["has not taken all"]), 0);
     stopped.say(&send(1, b"credit"));
     (0..completed).for_each(|index| hear_chunk(&stopped, index));

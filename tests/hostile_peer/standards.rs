@@ -56,13 +56,13 @@ fn a_longer_ulpdu_is_accepted() {
 fn a_count_that_is_not_negotiated_leaves_ours_unchanged() {
     let victim = Victim::new();
     let neither = counts(NOT_NEGOTIATED, NOT_NEGOTIATED);
-    let (initiator, passive, reply) = victim.answer(&greeting(REQUEST, ENHANCED, 2, &neither));
+    let (initiator, passive, reply) = victim.answer(&mpa_frame(REQUEST, ENHANCED, 2, &neither));
     assert_eq!(reply[20..24], neither);
     initiator.say(&tagged(WRITE, 0, 0, &[]));
     let (listener, active) = victim.call();
     let responder = Peer::new(listener.accept().unwrap().0);
-    responder.greeting();
-    responder.raw(&greeting(REPLY, ENHANCED, 2, &neither));
+    responder.mpa_frame();
+    responder.raw(&mpa_frame(REPLY, ENHANCED, 2, &neither));
     active.sees(DAT_CONNECTION_EVENT_ESTABLISHED);
 
     let Buffer { rkey, address, .. } = victim.open;

@@ -61,7 +61,7 @@ impl Victim {
         peer.raw(request);
         self.listener.evd.request().accept(side.ep, b"yes").ok();
         side.sees(DAT_CONNECTION_EVENT_ESTABLISHED);
-        let reply = peer.greeting();
+        let reply = peer.mpa_frame();
         peer.crc = reply[16] & CRC != 0;
         (peer, side, reply)
     }
@@ -70,7 +70,7 @@ impl Victim {
     pub fn admit(&self, crc: bool) -> (Peer, Side) {
         let (flags, counts) =
             (ENHANCED | (u8::from(crc) * CRC), counts(PEER_TO_PEER | 4, BY_WRITE | 4));
-        let (peer, side, _) = self.answer(&greeting(REQUEST, flags, 2, &counts));
+        let (peer, side, _) = self.answer(&mpa_frame(REQUEST, flags, 2, &counts));
         assert_eq!(peer.crc, crc);
         peer.say(&tagged(WRITE, 0, 0, &[]));
         (peer, side)

@@ -23,7 +23,7 @@
 #define NEED(what) ((what) ? (void)0 : (perror(#what), exit(2)))
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
-enum { SIZE = 4 << 20, DEPTH = 64, PATIENCE_MS = 1000, NOTHING = -1 };
+enum { SIZE = 4 << 20, DEPTH = 64, TIMEOUT_MS = 1000, NOTHING = -1 };
 enum { RIGHTS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE };
 
 struct end {
@@ -57,7 +57,7 @@ static bool is_readable(int fd, int ms) { return poll(&(struct pollfd){fd, POLLI
 /* The type of the next event. A request's identifier becomes the end's. */
 static int next_event(struct end *end) {
     struct rdma_cm_event *event;
-    NEED(is_readable(end->events->fd, 20 * PATIENCE_MS) && !rdma_get_cm_event(end->events, &event));
+    NEED(is_readable(end->events->fd, 20 * TIMEOUT_MS) && !rdma_get_cm_event(end->events, &event));
     int type = event->event;
     if (type == RDMA_CM_EVENT_CONNECT_REQUEST) end->id = event->id;
     rdma_ack_cm_event(event);
@@ -67,7 +67,7 @@ static int next_event(struct end *end) {
 /* The next completion, or one whose status is NOTHING. */
 static struct ibv_wc completion(struct end *end) {
     struct ibv_wc wc;
-    for (double start = now_ms(); now_ms() < start + PATIENCE_MS; usleep(100))
+    for (double start = now_ms(); now_ms() < start + TIMEOUT_MS; usleep(100))
         if (ibv_poll_cq(end->cq, 1, &wc) == 1) return wc;
     return (struct ibv_wc){.status = (enum ibv_wc_status)NOTHING};
 }
@@ -337,7 +337,7 @@ static bool solicited(void) {
     NEED(!ibv_req_notify_cq(server.cq, 1));
     post(&client, IBV_WR_SEND, piece(&client, 0, 8), 0, IBV_SEND_SOLICITED);
     NEED(succeeds(&server));
-    if (!is_readable(server.wakeups->fd, PATIENCE_MS / 5)) return true;
+    if (!is_readable(server.wakeups->fd, TIMEOUT_MS / 5)) return true;
     NEED(!ibv_get_cq_event(server.wakeups, &cq, &context));
     return false;
 }

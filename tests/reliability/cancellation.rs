@@ -51,7 +51,7 @@ fn a_thread_in_a_cno_wait_can_be_cancelled() {
         EndlessWaiter::on_cno(cno, cancel_type).cancel();
         server.ep.recv(server.buffer.at(0..8), 1).ok();
         client.ep.send(client.buffer.at(0..8), 1).ok();
-        assert_eq!(cno.wait(PATIENCE), Some(server.receives));
+        assert_eq!(cno.wait(TIMEOUT), Some(server.receives));
         server.receives.completes(1, 8);
         Cno(DAT_HANDLE_NULL).attach(server.receives);
         ok!(dat_cno_free(*cno));

@@ -162,9 +162,9 @@ fn an_announced_removal_ends_every_connection_and_the_adapter() {
         thread::scope(|scope| {
             for flow in flows.as_flattened_mut() {
                 scope.spawn(|| {
-                    flow.run_until(|it| it.end.is_some() || start.elapsed() > PATIENCE);
+                    flow.run_until(|it| it.end.is_some() || start.elapsed() > TIMEOUT);
                     assert_ended(flow.end.expect("the connection goes on"));
-                    flow.run_out(PATIENCE);
+                    flow.run_out(TIMEOUT);
                 });
             }
         });

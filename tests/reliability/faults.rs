@@ -22,7 +22,7 @@ tests![
 pub fn promptly<R>(call: impl FnOnce() -> R) -> R {
     let start = Instant::now();
     let result = call();
-    assert!(start.elapsed() < PATIENCE / 2, "this took {:?}", start.elapsed());
+    assert!(start.elapsed() < TIMEOUT / 2, "this took {:?}", start.elapsed());
     result
 }
 
@@ -34,7 +34,7 @@ fn a_killed_peer_ends_all_work_and_its_successor_serves() {
         let mut flow = Flow::to(&ia, peer.place, LARGE);
         flow.run(messages);
         peer.kill();
-        assert_ended(flow.run_out(PATIENCE));
+        assert_ended(flow.run_out(TIMEOUT));
         flow.free();
     }
     nursery.peer();
@@ -49,7 +49,7 @@ fn a_peer_killed_before_it_answers_ends_the_connect() {
     assert!(!flow.step(4 * A_WHILE));
     peer.kill();
     let refusals = [DAT_CONNECTION_EVENT_NON_PEER_REJECTED, DAT_CONNECTION_EVENT_UNREACHABLE];
-    assert!(refusals.contains(&flow.run_out(PATIENCE)), "{:x?}", flow.end);
+    assert!(refusals.contains(&flow.run_out(TIMEOUT)), "{:x?}", flow.end);
     flow.free();
 }
 
@@ -95,12 +95,12 @@ fn a_connect_to_a_stopped_peer_times_out_and_close_returns() {
     let mut flow = Flow::new(&ia, SMALL);
     peer.stop();
     flow.connect(peer.place, micros(Duration::from_millis(300))).ok();
-    assert_eq!(flow.run_out(PATIENCE), DAT_CONNECTION_EVENT_TIMED_OUT);
+    assert_eq!(flow.run_out(TIMEOUT), DAT_CONNECTION_EVENT_TIMED_OUT);
     promptly(|| flow.free());
     // An iWARP driver does not let go of an unanswered connect. Soft-iWARP gives it 10 seconds.
     let start = Instant::now();
     drop(ia);
-    assert!(start.elapsed() < fabric().pick(PATIENCE / 2, PATIENCE / 2, PATIENCE));
+    assert!(start.elapsed() < fabric().pick(TIMEOUT / 2, TIMEOUT / 2, TIMEOUT));
     peer.resume();
     Flow::to(&Ia::open(), peer.place, SMALL).run(11);
     nursery.dismiss(peer);

@@ -15,7 +15,7 @@ use std::{
 
 use support::*;
 
-use crate::{ledger::Ledger, random::Random};
+use crate::{outstanding::Outstanding, random::Random};
 
 pub const WINDOW: u64 = 8;
 /// Sizes for a flow's longest message.
@@ -61,8 +61,8 @@ pub struct Flow {
     sent: u64,
     posts: u64,
     /// With the round, of a read.
-    requests: Ledger<Option<u64>>,
-    receives: Ledger<u64>,
+    requests: Outstanding<Option<u64>>,
+    receives: Outstanding<u64>,
 }
 
 impl Flow {
@@ -102,8 +102,8 @@ impl Flow {
             theirs: (0, 0),
             sent: 0,
             posts: 0,
-            requests: Ledger::new(),
-            receives: Ledger::new(),
+            requests: Outstanding::new(),
+            receives: Outstanding::new(),
         }
     }
 
@@ -147,9 +147,9 @@ impl Flow {
 
     /// Posts what is due, then books one event if one comes in time. Says whether one did.
     #[track_caller]
-    pub fn step(&mut self, patience: Duration) -> bool {
+    pub fn step(&mut self, timeout: Duration) -> bool {
         self.feed();
-        self.listen(patience)
+        self.listen(timeout)
     }
 
     /// Posts what is due.
@@ -174,7 +174,7 @@ impl Flow {
     pub fn run_until(&mut self, mut done: impl FnMut(&Self) -> bool) {
         while !done(self) {
             assert_eq!(self.end, None, "the connection ended after {} messages", self.received);
-            assert!(self.step(PATIENCE), "nothing came after {} messages", self.received);
+            assert!(self.step(TIMEOUT), "nothing came after {} messages", self.received);
         }
     }
 
@@ -200,9 +200,9 @@ impl Flow {
 
     /// Steps until the connection ends, and checks that all work has. Gives the last event.
     #[track_caller]
-    pub fn run_out(&mut self, patience: Duration) -> DAT_EVENT_NUMBER {
+    pub fn run_out(&mut self, timeout: Duration) -> DAT_EVENT_NUMBER {
         while self.end.is_none() {
-            assert!(self.step(patience), "the connection did not end");
+            assert!(self.step(timeout), "the connection did not end");
         }
         self.close_the_books()
     }
@@ -212,7 +212,7 @@ impl Flow {
     pub fn hang_up(&mut self, how: DAT_CLOSE_FLAGS) -> DAT_EVENT_NUMBER {
         self.ep.disconnect(how).ok();
         self.is_leaving = true;
-        self.run_out(if how == DAT_CLOSE_ABRUPT_FLAG { Duration::ZERO } else { PATIENCE })
+        self.run_out(if how == DAT_CLOSE_ABRUPT_FLAG { Duration::ZERO } else { TIMEOUT })
     }
 
     /// Frees the endpoint, connected or not, and checks that all work has ended.
@@ -255,7 +255,7 @@ impl Flow {
     fn get_through(&mut self) {
         let (rounds, start) = (std::mem::replace(&mut self.rounds, 1), Instant::now());
         while self.received == 0 {
-            assert!(self.end.is_none() && start.elapsed() < PATIENCE, "the first round is lost");
+            assert!(self.end.is_none() && start.elapsed() < TIMEOUT, "the first round is lost");
             if !self.step(25 * A_WHILE) && self.established {
                 crate::scale::record("a first message waited for a second");
                 // No round with a write uses this slot.
@@ -270,7 +270,7 @@ impl Flow {
     fn post_round(&mut self, round: u64) {
         self.feed();
         while self.sent <= round {
-            assert!(self.end.is_none() && self.listen(PATIENCE), "round {round} cannot start");
+            assert!(self.end.is_none() && self.listen(TIMEOUT), "round {round} cannot start");
             self.feed();
         }
     }
@@ -285,10 +285,10 @@ impl Flow {
     }
 
     #[track_caller]
-    fn listen(&mut self, patience: Duration) -> bool {
+    fn listen(&mut self, timeout: Duration) -> bool {
         let start = Instant::now();
         loop {
-            match self.evd.wait(patience.saturating_sub(start.elapsed()), 1).0 {
+            match self.evd.wait(timeout.saturating_sub(start.elapsed()), 1).0 {
                 Ok(event) => {
                     self.book(&event);
                     return true;

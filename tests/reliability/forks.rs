@@ -29,7 +29,7 @@ fn fork_beside(threads: usize, busy: impl Fn() + Sync, children: usize, child: i
             if pid == 0 {
                 // SAFETY: neither has preconditions.
                 unsafe {
-                    libc::alarm(PATIENCE.as_secs() as u32);
+                    libc::alarm(TIMEOUT.as_secs() as u32);
                     child();
                     libc::_exit(0);
                 }
@@ -57,10 +57,7 @@ fn a_child_connects_while_its_parents_threads_contend() {
     let child = || {
         let (client, server) = pair();
         in_parallel(12, |_| (0..200).for_each(|_| contend(&client.ia)));
-        // The soft devices post with write(2), which Linux refuses on a context that the parent opened.
-        if fabric() == Fabric::Tcp {
-            client.tell(&server, b"in the child");
-        }
+        client.tell(&server, b"in the child");
     };
     fork_beside(6, || contend(&client.ia), fabric().pick(60, 3, 3), child);
     client.tell(&server, b"after");

@@ -49,7 +49,7 @@ impl Scene {
         exchange(&mut self.flows, 20);
         let [client, server] = &mut self.flows;
         assert_eq!(client.hang_up(DAT_CLOSE_ABRUPT_FLAG), DAT_CONNECTION_EVENT_DISCONNECTED);
-        server.run_out(PATIENCE);
+        server.run_out(TIMEOUT);
         exchange(&mut Flow::pair(&self.near, &self.far, &self.listener, SMALL), 3);
     }
 }
@@ -105,10 +105,10 @@ fn a_child_that_lives_on_holds_no_port_or_connection() {
     ok!(dat_psp_free(*psp));
     let mut refused = Flow::new(&scene.near, SMALL);
     refused.connect(place_of(&scene.listener), DAT_TIMEOUT_INFINITE).ok();
-    assert_eq!(refused.run_out(PATIENCE), DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
+    assert_eq!(refused.run_out(TIMEOUT), DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
     let [client, server] = &mut scene.flows;
     client.hang_up(DAT_CLOSE_ABRUPT_FLAG);
-    server.run_out(PATIENCE);
+    server.run_out(TIMEOUT);
     scene.flows.into_iter().for_each(Flow::free);
     get!(dat_psp_create(*scene.far, port, *evd, DAT_PSP_CONSUMER_FLAG));
     exchange(&mut Flow::pair(&scene.near, &scene.far, &scene.listener, SMALL), 3);
@@ -181,7 +181,7 @@ fn no_signal_is_raised_handled_or_left_blocked() {
     log_to(unread.as_raw_fd());
     let Scene { near, far, flows: [mut client, _], .. } = Scene::new(LARGE);
     drop(far);
-    client.run_out(PATIENCE);
+    client.run_out(TIMEOUT);
     drop(near);
     log_to(log.as_raw_fd());
     assert_eq!(signals(), before);
@@ -197,10 +197,10 @@ fn a_peer_that_vanishes_under_a_post_raises_no_signal() {
         let side = ia.side();
         side.ep.connect(place, place.port().into(), b"").ok();
         // An MPA request with no private data of the consumer's is its own reply, but for the name.
-        let (mut socket, mut greeting) = (listener.accept().unwrap().0, [0; 24]);
-        socket.read_exact(&mut greeting).unwrap();
-        greeting[..16].copy_from_slice(b"MPA ID Rep Frame");
-        socket.write_all(&greeting).unwrap();
+        let (mut socket, mut mpa_frame) = (listener.accept().unwrap().0, [0; 24]);
+        socket.read_exact(&mut mpa_frame).unwrap();
+        mpa_frame[..16].copy_from_slice(b"MPA ID Rep Frame");
+        socket.write_all(&mpa_frame).unwrap();
         side.sees(DAT_CONNECTION_EVENT_ESTABLISHED);
         let vanish = move || {
             while socket.peek(&mut [0; 1024]).unwrap() < 1024 {
@@ -221,8 +221,8 @@ fn the_fullest_log_leaves_standard_output_alone() {
     let Scene { near: _near, far: _far, flows: [mut client, server], .. } = Scene::new(SMALL);
     ok!(dat_lmr_free(*server.memory.lmr));
     thread::scope(|scope| {
-        scope.spawn(|| { server }.run_out(PATIENCE));
-        client.run_out(PATIENCE);
+        scope.spawn(|| { server }.run_out(TIMEOUT));
+        client.run_out(TIMEOUT);
     });
     for words in ["daplrs: error", "daplrs: warning", "dat_ep_create"] {
         assert_ne!(times_logged(&[words]), 0, "{words}");
@@ -233,7 +233,7 @@ fn exit_does_not_wait_for_open_adapters() {
     let child = runner::fork(|| {
         let scene = Scene::new(LARGE);
         let idle = scene.near.evd(4, DAT_EVD_DTO_FLAG);
-        while_blocked(|| idle.wait(3 * PATIENCE, 1).0, |_| process::exit(0)).unwrap();
+        while_blocked(|| idle.wait(3 * TIMEOUT, 1).0, |_| process::exit(0)).unwrap();
     });
     assert!(crate::faults::promptly(|| runner::wait_for(child)).1.success());
 }

@@ -56,7 +56,7 @@ fn between_nodes(test: u16, client: impl FnOnce(&Ia, SocketAddr)) {
     run(&format!("tc qdisc add dev {} root netem", interface()));
     let (_, status) = runner::wait_for(runner::fork(|| {
         let ia = open();
-        knock(&ia, server, HELLO);
+        ask_to_connect(&ia, server, HELLO);
         client(&ia, server);
     }));
     run(&format!("tc qdisc delete dev {} root", interface()));
@@ -68,13 +68,13 @@ fn between_nodes(test: u16, client: impl FnOnce(&Ia, SocketAddr)) {
     }
     eventually(|| Ia::open_entry(&entry).is_ok());
     let ia = open();
-    knock(&ia, server, HELLO);
-    knock(&ia, server, GOODBYE);
+    ask_to_connect(&ia, server, HELLO);
+    ask_to_connect(&ia, server, GOODBYE);
     assert!(status.success());
 }
 
 /// Connects until the server's own reject shows that it has heard, or it has left as it was told.
-fn knock(ia: &Ia, server: SocketAddr, words: &[u8]) {
+fn ask_to_connect(ia: &Ia, server: SocketAddr, words: &[u8]) {
     let side = ia.side();
     eventually(|| {
         ok!(dat_ep_reset(*side.ep));
@@ -92,7 +92,7 @@ fn serve(ia: &Ia, port: u16) {
     let done = &AtomicBool::new(false);
     thread::scope(|scope| {
         while !done.load(Relaxed) {
-            let request = Cr(requests.wait(5 * PATIENCE, 1).0.unwrap().arrival().cr_handle);
+            let request = Cr(requests.wait(5 * TIMEOUT, 1).0.unwrap().arrival().cr_handle);
             let words = request.private_data();
             if words.starts_with(GOODBYE) || words.starts_with(HELLO) {
                 request.reject(&[]).ok();
@@ -139,7 +139,7 @@ fn loss_delay_and_reordering_lose_nothing() {
         let lost = spoiled(&format!("loss 2% delay 3ms{jitter}"), || {
             let start = Instant::now();
             while dropped() < 10 {
-                assert!(start.elapsed() < 3 * PATIENCE, "no packets are dropped");
+                assert!(start.elapsed() < 3 * TIMEOUT, "no packets are dropped");
                 flow.run(25);
             }
         });
@@ -173,7 +173,7 @@ fn a_link_that_goes_down_ends_the_connection_and_works_afterwards() {
         promptly(|| assert_ended(hasty.hang_up(DAT_CLOSE_ABRUPT_FLAG)));
         // Had all its requests got through, it would have no way to notice.
         patient.probe();
-        assert_ended(patient.run_out(3 * PATIENCE));
+        assert_ended(patient.run_out(3 * TIMEOUT));
         record(&format!("a connection ended {:.1?} after its link", start.elapsed()));
         [patient, hasty].into_iter().for_each(Flow::free);
 
@@ -183,7 +183,7 @@ fn a_link_that_goes_down_ends_the_connection_and_works_afterwards() {
             return;
         }
         run(&format!("ip link set {} up", interface()));
-        knock(ia, server, HELLO);
+        ask_to_connect(ia, server, HELLO);
         let mut flow = Flow::to(ia, server, SMALL);
         flow.run(30);
         end_well(flow);

@@ -9,7 +9,7 @@
 //! `DAPL_TEST_FABRIC` and `DAPL_TEST_LIBRARY` are as for tests/consumer.
 
 mod flow;
-mod ledger;
+mod outstanding;
 mod peer;
 mod random;
 mod scale;

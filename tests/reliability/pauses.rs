@@ -26,7 +26,7 @@ fn a_client_may_be_stopped_while_its_request_is_accepted() {
         hear.read_exact(&mut port).unwrap();
         let (side, host) = (Ia::open().side(), SocketAddr::new(fabric().address(), 0));
         side.ep.connect(host, u64::from_ne_bytes(port), b"").ok();
-        let outcome = side.connection.wait(3 * PATIENCE, 1).0.unwrap();
+        let outcome = side.connection.wait(3 * TIMEOUT, 1).0.unwrap();
         assert_eq!(outcome.event_number, DAT_CONNECTION_EVENT_ESTABLISHED);
         side.ep.send(side.buffer.put(0, b"awake"), 1).ok();
         side.requests.completes(1, 5);

@@ -55,10 +55,10 @@ fn serve(announce: &mut PipeWriter) {
     let words = [process::id(), listener.port as u32].map(u32::to_le_bytes);
     announce.write_all(words.as_flattened()).unwrap();
     loop {
-        let (Ok(event), _) = listener.evd.wait(PATIENCE, 1) else { continue };
+        let (Ok(event), _) = listener.evd.wait(TIMEOUT, 1) else { continue };
         let mut flow = Flow::answer(&ia, Cr(event.arrival().cr_handle));
         while flow.end.is_none() {
-            flow.step(PATIENCE);
+            flow.step(TIMEOUT);
         }
         flow.free();
     }

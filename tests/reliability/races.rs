@@ -47,7 +47,7 @@ fn both_ends_connect_to_each_other_at_once() {
             client.connect(place_of(&listeners[1 - me]), DAT_TIMEOUT_INFINITE).ok();
             let mut server = Flow::answer(&ias[me], listeners[me].evd.request());
             thread::scope(|scope| {
-                scope.spawn(|| server.run_out(PATIENCE));
+                scope.spawn(|| server.run_out(TIMEOUT));
                 client.run(5);
                 client.hang_up(DAT_CLOSE_GRACEFUL_FLAG);
             });
@@ -94,7 +94,7 @@ fn a_disconnect_crosses_the_answer_to_its_connect() {
                 dawdle(&mut Random(!round));
                 let Some(server) = &mut server else { return request.reject(&[]).ok() };
                 server.accept(request).ok();
-                server.run_out(PATIENCE);
+                server.run_out(TIMEOUT);
             });
             dawdle(&mut Random(round));
             client.hang_up(DAT_CLOSE_ABRUPT_FLAG);
@@ -120,7 +120,7 @@ fn a_listener_is_freed_as_requests_arrive() {
             Cr(event.arrival().cr_handle).reject(&[]).ok();
         }
         for mut client in clients {
-            client.run_out(PATIENCE);
+            client.run_out(TIMEOUT);
             assert!(!client.established);
             client.free();
         }
@@ -137,7 +137,7 @@ fn close_releases_threads_that_wait_poll_and_post() {
         let (started, writes) = (AtomicU64::new(0), AtomicU64::new(0));
         let is_closed = |status: Status| matches!(status.kind(), DAT_ABORT | DAT_INVALID_HANDLE);
         let wait_on = |evd: Evd| loop {
-            match evd.wait(PATIENCE, 1).0 {
+            match evd.wait(TIMEOUT, 1).0 {
                 Ok(_) => _ = writes.fetch_add(1, Relaxed),
                 Err(status) => break assert!(is_closed(status), "{status:?}"),
             }
@@ -148,7 +148,7 @@ fn close_releases_threads_that_wait_poll_and_post() {
                 match thread {
                     0 => wait_on(near.requests),
                     1 => wait_on(near.connection),
-                    2 => match try_get!(dat_cno_wait(*cno, micros(PATIENCE))) {
+                    2 => match try_get!(dat_cno_wait(*cno, micros(TIMEOUT))) {
                         Ok(evd) => assert!(evd.is_null()),
                         Err(status) => assert!(is_closed(status), "{status:?}"),
                     },

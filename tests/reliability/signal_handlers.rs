@@ -29,7 +29,7 @@ fn a_handler_on_a_waiting_thread_stalls_no_other_traffic() {
     let wait = || {
         // SAFETY: it has no preconditions.
         tell.send(unsafe { libc::pthread_self() }).unwrap();
-        idle.wait(3 * PATIENCE, 1).0
+        idle.wait(3 * TIMEOUT, 1).0
     };
     let write_and_watch = |value: u8| {
         client.ep.write(client.buffer.put(0, &[value]), server.buffer.remote(5000..5001), 1).ok();

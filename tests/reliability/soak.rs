@@ -32,7 +32,7 @@ fn cycles_of_connect_transfer_and_end_leak_nothing() {
             1 => assert_ended(flow.hang_up(DAT_CLOSE_GRACEFUL_FLAG)),
             2 => {
                 peer.kill();
-                assert_ended(flow.run_out(PATIENCE));
+                assert_ended(flow.run_out(TIMEOUT));
                 peer = nursery.peer();
             }
             _ => {

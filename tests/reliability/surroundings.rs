@@ -49,7 +49,7 @@ fn full_pipe() -> (BufReader<io::PipeReader>, io::PipeWriter) {
 /// A thread that is stuck in the log has its signals blocked, so the runner's alarm cannot end it.
 fn fail_if_stuck() {
     thread::spawn(|| {
-        thread::sleep(2 * PATIENCE);
+        thread::sleep(2 * TIMEOUT);
         process::abort();
     });
 }

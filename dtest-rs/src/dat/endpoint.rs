@@ -5,7 +5,7 @@ use std::{net::IpAddr, rc::Rc, time::Duration};
 use dat_sys::*;
 
 use super::{
-    Adapter, Cno, Evd, Object, Region, Remote, Span, attribute, ip_address, ledger, library::lib,
+    Adapter, Cno, Evd, Object, Region, Remote, Span, attribute, call_log, ip_address, library::lib,
     microseconds, words,
 };
 use crate::failure::Result;
@@ -101,7 +101,7 @@ impl Endpoint {
             }
         }
         // SAFETY: the EP is live, and the provider only reads the address and the greeting.
-        ledger::call("dat_ep_connect", || unsafe {
+        call_log::call("dat_ep_connect", || unsafe {
             (lib().dat_ep_connect)(
                 self.object.handle,
                 (&raw mut address).cast(),
@@ -117,7 +117,7 @@ impl Endpoint {
 
     pub fn disconnect(&self) -> Result<()> {
         // SAFETY: the EP is live.
-        ledger::call("dat_ep_disconnect", || unsafe {
+        call_log::call("dat_ep_disconnect", || unsafe {
             (lib().dat_ep_disconnect)(self.object.handle, DAT_CLOSE_ABRUPT_FLAG)
         })
     }

@@ -4,9 +4,9 @@
 //! after an error or Ctrl-C too, frees them in an order that DAT allows.
 
 mod adapter;
+pub mod call_log;
 mod endpoint;
 mod events;
-pub mod ledger;
 mod library;
 mod memory;
 mod service;
@@ -18,9 +18,8 @@ use std::{
     rc::Rc,
 };
 
-use dat_sys::*;
-
 pub use adapter::{Adapter, AdapterInfo};
+use dat_sys::*;
 pub use endpoint::{Endpoint, Operation, Queues};
 pub use events::{Cno, Evd, Event};
 pub use library::load;
@@ -47,7 +46,7 @@ impl Object {
         create: impl FnOnce(&mut DAT_HANDLE) -> DAT_RETURN,
     ) -> Result<Rc<Self>> {
         let mut handle = DAT_HANDLE_NULL;
-        ledger::call(call, || create(&mut handle))?;
+        call_log::call(call, || create(&mut handle))?;
         Ok(Rc::new(Self { handle, free, _parents: parents.iter().copied().cloned().collect() }))
     }
 }
@@ -56,7 +55,7 @@ impl Drop for Object {
     fn drop(&mut self) {
         let (call, free) = self.free;
         // SAFETY: the handle is live and of the kind that `free` takes, and is not used again.
-        ledger::release(call, || unsafe { free(self.handle) });
+        call_log::release(call, || unsafe { free(self.handle) });
     }
 }
 

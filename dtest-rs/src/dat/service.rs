@@ -5,7 +5,7 @@ use std::{net::IpAddr, rc::Rc, time::Duration};
 use dat_sys::*;
 
 use super::{
-    Adapter, Endpoint, Evd, Event, Object, ip_address, ledger, library::lib, slice, words,
+    Adapter, Endpoint, Evd, Event, Object, call_log, ip_address, library::lib, slice, words,
 };
 use crate::failure::Result;
 
@@ -80,7 +80,7 @@ impl Request {
         let handle = std::mem::replace(&mut self.handle, DAT_HANDLE_NULL);
         let (size, bytes) = (answer.len() as DAT_COUNT, answer.as_ptr().cast_mut().cast());
         // SAFETY: the request and the EP are live, and the provider only reads the answer.
-        ledger::call("dat_cr_accept", || unsafe {
+        call_log::call("dat_cr_accept", || unsafe {
             (lib().dat_cr_accept)(handle, endpoint.object.handle, size, bytes)
         })
     }
@@ -92,7 +92,7 @@ impl Request {
             let (size, bytes) = (answer.len() as DAT_COUNT, answer.as_ptr().cast_mut().cast());
             // SAFETY: the request is live, and the provider only reads the answer.
             let reject = || unsafe { (lib().dat_cr_reject)(handle, size, bytes) };
-            ledger::call("dat_cr_reject", reject).ok();
+            call_log::call("dat_cr_reject", reject).ok();
         }
     }
 }

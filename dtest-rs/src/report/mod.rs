@@ -5,13 +5,12 @@ mod text;
 
 use std::net::IpAddr;
 
-use serde::Serialize;
-
 pub use measure::{Meter, RoundTrips, Samples, Stream};
+use serde::Serialize;
 
 use crate::{
     cli::{First, Wait},
-    dat::{AdapterInfo, ledger::Cost},
+    dat::{AdapterInfo, call_log::Cost},
     failure::{Failure, Result},
     output,
 };

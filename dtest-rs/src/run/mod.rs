@@ -26,20 +26,20 @@ use std::{
     time::Duration,
 };
 
+use connect::Lobby;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use plan::{Mode, Plan};
+use session::Session;
 
 use crate::{
     cli::{First, TestArgs, Wait},
-    dat::{Adapter, Cno, Listener, ledger},
+    dat::{Adapter, Cno, Listener, call_log},
     failure::{Context, Failure, Kind, Result},
     node::Node,
     output,
     report::{Report, Role},
     sys,
 };
-use connect::Lobby;
-use plan::{Mode, Plan};
-use session::Session;
 
 /// What every step needs.
 #[derive(Clone, Copy)]
@@ -59,11 +59,11 @@ pub fn main(args: &TestArgs) -> bool {
     let mut report = Report::new(role, args.wait());
     watch_for_a_hang(args.timeout, report.clone(), args.json);
     let outcome = test(args, &mut report);
-    let freed = ledger::check_frees().map_err(|failure| failure.during("clean up"));
+    let freed = call_log::check_frees().map_err(|failure| failure.during("clean up"));
     report.failure = outcome.and(freed).err();
     report.passed = report.failure.is_none();
     if args.timings {
-        report.costs = ledger::costs();
+        report.costs = call_log::costs();
     }
     report.print(args.json);
     report.passed
@@ -74,7 +74,7 @@ fn watch_for_a_hang(limit: Duration, mut report: Report, json: bool) {
     thread::spawn(move || {
         let call = loop {
             thread::sleep(Duration::from_millis(500));
-            if let Some(call) = ledger::stuck(limit + Duration::from_secs(2)) {
+            if let Some(call) = call_log::stuck(limit + Duration::from_secs(2)) {
                 break call;
             }
         };
@@ -165,7 +165,7 @@ fn listen(run: Run, port: u16) -> Result<Listener> {
 fn resolve(run: Run, host: &str) -> Result<IpAddr> {
     let host = host.trim_matches(['[', ']']);
     let wants_v4 = run.adapter.info.address.is_none_or(|address| address.is_ipv4());
-    let found = ledger::watched("getaddrinfo", || (host, 0).to_socket_addrs())
+    let found = call_log::watched("getaddrinfo", || (host, 0).to_socket_addrs())
         .context(format_args!("find host \"{host}\""))
         .and_then(|addresses| {
             let best = addresses.map(|a| a.ip()).min_by_key(|a| a.is_ipv4() != wants_v4);

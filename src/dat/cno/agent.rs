@@ -3,26 +3,30 @@
 //! Each CNO that has had an agent has a thread for it, so an agent may block for as long as it likes.
 
 use std::{
+    ffi::c_void,
     os::fd::AsFd,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
 
-use dat_sys::{DAT_EVD_HANDLE, DAT_OS_WAIT_PROXY_AGENT, DAT_PVOID};
 use rustix::thread::{Pid, gettid};
 use rustix_futex_sync::{Condvar, Mutex};
 
 use super::Cno;
 use crate::{
-    dat::{event::Opaque, object::FREED},
-    error::{Result, ensure},
-    sys::{Bell, Worker, sleep_on},
+    dat::event::Opaque,
+    error::{Error, Result, ensure},
+    handle::{Handle, RawHandle},
+    sys::{EventFd, Worker, sleep_on},
     transport::Transport,
 };
 
+/// Takes the agent's instance data, and the EVD that has triggered or null.
+pub type AgentFunction = unsafe extern "C" fn(*mut c_void, RawHandle);
+
 #[derive(Clone, Copy)]
 pub struct Agent {
-    function: unsafe extern "C" fn(DAT_PVOID, DAT_EVD_HANDLE),
+    function: AgentFunction,
     instance: Opaque,
 }
 
@@ -30,13 +34,12 @@ impl Agent {
     /// # Safety
     /// The function may be called with its instance data from any thread, until the call that
     /// replaces the agent or frees its CNO has returned.
-    pub unsafe fn new(agent: DAT_OS_WAIT_PROXY_AGENT) -> Option<Self> {
-        Some(Self { function: agent.proxy_agent_func?, instance: Opaque::new(agent.instance_data) })
+    pub unsafe fn new(function: AgentFunction, instance: Opaque) -> Self {
+        Self { function, instance }
     }
 
-    pub fn raw(self) -> DAT_OS_WAIT_PROXY_AGENT {
-        let instance_data = self.instance.get();
-        DAT_OS_WAIT_PROXY_AGENT { instance_data, proxy_agent_func: Some(self.function) }
+    pub fn parts(self) -> (AgentFunction, Opaque) {
+        (self.function, self.instance)
     }
 }
 
@@ -49,21 +52,21 @@ impl PartialEq for Agent {
 /// The agent that is set, and the calls of agents that have not returned yet.
 #[derive(Default)]
 pub struct Agents {
-    state: Mutex<State>,
+    state: Mutex<AgentsInner>,
     returned: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct AgentsInner {
     armed: Option<Agent>,
-    calls: Vec<Call>,
+    calls: Vec<AgentCall>,
     calls_begun: u64,
     /// The thread, and what wakes it when `armed` changes or the CNO is freed.
-    thread: Option<(Arc<Bell>, Worker)>,
+    thread: Option<(Arc<EventFd>, Worker)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Call {
+struct AgentCall {
     number: u64,
     agent: Agent,
     thread: Pid,
@@ -75,15 +78,15 @@ impl Agents {
     }
 
     /// Calls the agent, if one is set, and unsets it.
-    pub fn call(&self, evd: DAT_EVD_HANDLE) {
+    pub fn call(&self, evd: Option<Handle>) {
         let mut state = self.state.lock();
         let Some(agent) = state.armed.take() else { return };
-        let call = Call { number: state.calls_begun, agent, thread: gettid() };
+        let call = AgentCall { number: state.calls_begun, agent, thread: gettid() };
         state.calls_begun += 1;
         state.calls.push(call);
         drop(state);
         // SAFETY: promised to `Agent::new`. Replacing and freeing wait for the calls in the list.
-        unsafe { (agent.function)(agent.instance.get(), evd) };
+        unsafe { (agent.function)(agent.instance.get(), Handle::raw_or_null(evd)) };
         self.state.lock().calls.retain(|other| *other != call);
         self.returned.notify_all();
     }
@@ -93,12 +96,13 @@ impl Agents {
     pub fn replace(&self, agent: Option<Agent>) {
         let mut state = self.state.lock();
         state.armed = agent;
-        if let Some((bell, _)) = &state.thread {
-            bell.ring();
+        if let Some((eventfd, _)) = &state.thread {
+            eventfd.set();
         }
         let (begun, thread) = (state.calls_begun, gettid());
-        let is_awaited =
-            |call: &Call| call.number < begun && call.thread != thread && Some(call.agent) != agent;
+        let is_awaited = |call: &AgentCall| {
+            call.number < begun && call.thread != thread && Some(call.agent) != agent
+        };
         drop(self.returned.wait_while(state, |state| state.calls.iter().any(is_awaited)));
     }
 
@@ -112,30 +116,30 @@ impl Agents {
 impl<T: Transport> Cno<T> {
     pub fn set_agent(self: &Arc<Self>, agent: Option<Agent>) -> Result<()> {
         let mut state = self.agents.state.lock();
-        ensure(!self.core.is_closed(), FREED)?;
+        ensure(!self.header.is_closed(), Error::FREED)?;
         if agent.is_some() && state.thread.is_none() {
-            let (this, bell) = (self.clone(), Arc::new(Bell::new()?));
-            let its_bell = bell.clone();
-            let worker = Worker::spawn("daplrs-agent", move || this.serve_agents(&its_bell))?;
-            state.thread = Some((bell, worker));
+            let (this, eventfd) = (self.clone(), Arc::new(EventFd::new()?));
+            let its_eventfd = eventfd.clone();
+            let worker = Worker::spawn("daplrs-agent", move || this.serve_agents(&its_eventfd))?;
+            state.thread = Some((eventfd, worker));
         }
         drop(state);
         self.agents.replace(agent);
         Ok(())
     }
 
-    fn serve_agents(&self, bell: &Bell) {
+    fn serve_agents(&self, eventfd: &EventFd) {
         loop {
-            bell.silence();
+            eventfd.clear();
             let Ok(set) = self.descriptors.get().map(|own| own.set.clone()) else { return };
             // A panic or a failed sleep has been logged, and the next turn tries again.
             let _ = catch_unwind(AssertUnwindSafe(|| {
                 if self.agents.armed().is_none() {
-                    _ = sleep_on([bell.as_fd()], None);
+                    _ = sleep_on([eventfd.as_fd()], None);
                 } else if let Ok(Some(evd)) = self.trigger() {
-                    self.agents.call(evd.raw());
+                    self.agents.call(Some(evd));
                 } else {
-                    _ = sleep_on([bell.as_fd(), set.as_fd()], None);
+                    _ = sleep_on([eventfd.as_fd(), set.as_fd()], None);
                 }
             }));
         }

@@ -8,13 +8,12 @@ mod wait;
 
 use std::{
     mem::MaybeUninit,
-    os::fd::{AsRawFd, BorrowedFd},
+    os::fd::{AsRawFd, BorrowedFd, RawFd},
     sync::Arc,
     time::Duration,
 };
 
 pub use agent::Agent;
-use dat_sys::*;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix_futex_sync::Mutex;
 
@@ -22,33 +21,39 @@ use self::{agent::Agents, wait::Waiters};
 use super::{
     evd::Evd,
     ia::Ia,
-    object::{Core, Held, Object},
+    object::{Header, Object, Releasable},
 };
 use crate::{
-    error::{Error, Result, ensure},
-    handle::Handle,
-    sys::{Bell, Descriptor, ready_in},
+    error::{Conflict, Error, Resource, Result, ensure},
+    handle::{Handle, Kind},
+    sys::{Descriptor, EventFd, ready_in},
     transport::Transport,
 };
 
 /// The interest in the descriptors of an EVD that may not trigger. epoll reports an error, as from a
 /// removed device, whatever the interest; this way it does so only once.
-const UNHEARD: EventFlags = EventFlags::ONESHOT;
+const UNWATCHED: EventFlags = EventFlags::ONESHOT;
 
 pub struct Cno<T: Transport> {
-    core: Core<T>,
-    descriptors: Held<Descriptors>,
+    header: Header<T>,
+    descriptors: Releasable<Descriptors>,
     /// The consumer has the epoll set as a descriptor of its own.
     is_descriptor: bool,
     waiters: Mutex<Waiters>,
     agents: Agents,
 }
 
+/// How the consumer learns that a CNO has triggered, besides waiting on it.
+pub enum Proxy {
+    Agent(Agent),
+    Descriptor(RawFd),
+}
+
 #[derive(Clone)]
 struct Descriptors {
     set: Arc<Descriptor>,
-    /// Readable while there are dismissed waiters.
-    bell: Arc<Bell>,
+    /// Readable while an aborted wait has yet to return.
+    eventfd: Arc<EventFd>,
 }
 
 impl<T: Transport> Cno<T> {
@@ -59,7 +64,7 @@ impl<T: Transport> Cno<T> {
     }
 
     /// The descriptor is readable while an EVD has an event. It is closed when the CNO is freed.
-    pub fn create_descriptor(ia: &Arc<Ia<T>>) -> Result<(Arc<Self>, DAT_FD)> {
+    pub fn create_descriptor(ia: &Arc<Ia<T>>) -> Result<(Arc<Self>, RawFd)> {
         let cno = Self::new(ia, true)?;
         let descriptor = cno.descriptors.get()?.set.as_raw_fd();
         Ok((cno, descriptor))
@@ -67,10 +72,11 @@ impl<T: Transport> Cno<T> {
 
     fn new(ia: &Arc<Ia<T>>, is_descriptor: bool) -> Result<Arc<Self>> {
         let set = Descriptor::open(|| epoll::create(CreateFlags::CLOEXEC))
-            .map_err(Error::lacking(DAT_RESOURCE_DEVICE, "create an epoll set"))?;
-        let descriptors = Held::new(Descriptors { set: set.into(), bell: Bell::new()?.into() });
-        ia.adopt(DAT_HANDLE_TYPE_CNO, |core, _| Self {
-            core,
+            .map_err(Error::lacking(Resource::Device, "create an epoll set"))?;
+        let descriptors =
+            Releasable::new(Descriptors { set: set.into(), eventfd: EventFd::new()?.into() });
+        ia.create_object(Kind::Cno, |header, _| Self {
+            header,
             descriptors,
             is_descriptor,
             waiters: Mutex::default(),
@@ -79,23 +85,21 @@ impl<T: Transport> Cno<T> {
     }
 
     pub fn free(&self) -> Result<()> {
-        let in_use = Error::state(DAT_INVALID_STATE_CNO_IN_USE);
+        let in_use = Error::InvalidState(Conflict::CnoInUse);
         ensure(self.waiters.lock().count == 0, in_use)?;
         self.free_unused(in_use)?;
         self.await_callbacks();
         Ok(())
     }
 
-    pub fn query(&self) -> Result<DAT_CNO_PARAM> {
-        let mut parameters = DAT_CNO_PARAM { ia_handle: self.core.ia.raw(), ..Default::default() };
-        if let Some(agent) = self.agents.armed() {
-            parameters.proxy_type = DAT_PROXY_TYPE_AGENT;
-            parameters.proxy.agent = agent.raw();
-        } else if self.is_descriptor {
-            parameters.proxy_type = DAT_PROXY_TYPE_FD;
-            parameters.proxy.fd = self.descriptors.get()?.set.as_raw_fd();
-        }
-        Ok(parameters)
+    pub fn proxy(&self) -> Result<Option<Proxy>> {
+        Ok(match self.agents.armed() {
+            Some(agent) => Some(Proxy::Agent(agent)),
+            None if self.is_descriptor => {
+                Some(Proxy::Descriptor(self.descriptors.get()?.set.as_raw_fd()))
+            }
+            None => None,
+        })
     }
 
     /// An EVD that has a notifying event now, if there is one.
@@ -103,12 +107,12 @@ impl<T: Transport> Cno<T> {
         let set = self.descriptors.get()?.set.clone();
         // Asking an EVD that has no event makes its two descriptors unreadable, so this many turns
         // reach every EVD.
-        for _ in 0..2 * self.core.users() {
+        for _ in 0..2 * self.header.users() {
             let mut room = [MaybeUninit::uninit()];
             let [ready] = *ready_in(&set, &mut room, Some(Duration::ZERO)) else { break };
             let evd = Handle::find(ready.data.ptr()).and_then(Handle::object::<Evd<T>>);
             if let Some(evd) = evd.filter(|evd| evd.triggers()) {
-                return Ok(Some(evd.core().handle));
+                return Ok(Some(evd.handle()));
             }
         }
         Ok(None)
@@ -118,18 +122,18 @@ impl<T: Transport> Cno<T> {
         self.is_descriptor
     }
 
-    /// Takes an EVD's descriptors into the set, without listening to them yet.
+    /// Takes an EVD's descriptors into the set, without watching them yet.
     pub(super) fn add(&self, evd: Handle, descriptors: &[Option<BorrowedFd<'_>>]) -> Result<()> {
         let set = self.descriptors.get()?.set.clone();
-        let add = |fd| epoll::add(&set, fd, EventData::new_ptr(evd.raw()), UNHEARD);
+        let add = |fd| epoll::add(&set, fd, EventData::new_ptr(evd.raw()), UNWATCHED);
         (descriptors.iter().flatten().try_for_each(add))
-            .map_err(Error::lacking(DAT_RESOURCE_MEMORY, "add an EVD to a CNO"))
+            .map_err(Error::lacking(Resource::Memory, "add an EVD to a CNO"))
             .inspect_err(|_| self.remove(descriptors))
     }
 
-    pub(super) fn listen(&self, evd: Handle, descriptors: &[Option<BorrowedFd<'_>>], on: bool) {
+    pub(super) fn watch(&self, evd: Handle, descriptors: &[Option<BorrowedFd<'_>>], on: bool) {
         let Ok(own) = self.descriptors.get() else { return };
-        let interest = if on { EventFlags::IN } else { UNHEARD };
+        let interest = if on { EventFlags::IN } else { UNWATCHED };
         for fd in descriptors.iter().flatten() {
             // Changing a member of the set allocates nothing and cannot fail.
             let _ = epoll::modify(&own.set, fd, EventData::new_ptr(evd.raw()), interest);
@@ -144,10 +148,10 @@ impl<T: Transport> Cno<T> {
         }
     }
 
-    pub(super) fn evd_freed(&self) {
-        if self.core.users() == 0 {
-            self.dismiss_waiters();
-            self.agents.call(DAT_HANDLE_NULL);
+    pub(super) fn note_evd_freed(&self) {
+        if self.header.users() == 0 {
+            self.abort_waits();
+            self.agents.call(None);
         }
     }
 }
@@ -155,14 +159,14 @@ impl<T: Transport> Cno<T> {
 impl<T: Transport> Object for Cno<T> {
     type Transport = T;
 
-    fn core(&self) -> &Core<T> {
-        &self.core
+    fn header(&self) -> &Header<T> {
+        &self.header
     }
 
     fn release(&self) {
-        self.dismiss_waiters();
-        if self.core.ia.is_closed() {
-            self.agents.call(DAT_HANDLE_NULL);
+        self.abort_waits();
+        if self.header.ia.is_closed() {
+            self.agents.call(None);
         }
         self.descriptors.take();
     }

@@ -7,13 +7,10 @@ use std::{
     time::Instant,
 };
 
-use dat_sys::DAT_TIMEOUT;
-
 use super::{Cno, Descriptors};
 use crate::{
     dat::{
-        deadline,
-        object::FREED,
+        Timeout, deadline,
         wait::{DESCRIPTORS, Wait, Woken},
     },
     error::{Error, Result, ensure},
@@ -24,40 +21,40 @@ use crate::{
 #[derive(Default)]
 pub struct Waiters {
     pub count: usize,
-    /// How often all waiters were sent away.
-    dismissals: u64,
-    /// How many of those that were sent away have yet to notice.
-    dismissed: usize,
+    /// How often all waits were aborted.
+    aborts: u64,
+    /// How many aborted waits have yet to return.
+    aborted: usize,
 }
 
-/// A thread's place among the CNO's waiters.
+/// The wait of one of the CNO's waiters.
 pub struct CnoWait<T: Transport> {
     cno: Arc<Cno<T>>,
     descriptors: Descriptors,
-    /// The count when the wait began.
-    dismissals: u64,
+    /// `Waiters::aborts` when the wait began.
+    aborts: u64,
     deadline: Option<Instant>,
 }
 
 impl<T: Transport> Cno<T> {
-    pub fn wait(self: Arc<Self>, timeout: DAT_TIMEOUT) -> Result<CnoWait<T>> {
+    pub fn wait(self: Arc<Self>, timeout: Timeout) -> Result<CnoWait<T>> {
         let descriptors = self.descriptors.get()?.clone();
         let mut waiters = self.waiters.lock();
-        ensure(!self.core.is_closed(), FREED)?;
+        ensure(!self.header.is_closed(), Error::FREED)?;
         waiters.count += 1;
-        let dismissals = waiters.dismissals;
+        let aborts = waiters.aborts;
         drop(waiters);
-        Ok(CnoWait { cno: self, descriptors, dismissals, deadline: deadline(timeout) })
+        Ok(CnoWait { cno: self, descriptors, aborts, deadline: deadline(timeout) })
     }
 
-    pub(super) fn dismiss_waiters(&self) {
+    pub(super) fn abort_waits(&self) {
         let mut waiters = self.waiters.lock();
-        waiters.dismissals += 1;
-        waiters.dismissed = waiters.count;
+        waiters.aborts += 1;
+        waiters.aborted = waiters.count;
         if waiters.count > 0
             && let Ok(own) = self.descriptors.get()
         {
-            own.bell.ring();
+            own.eventfd.set();
         }
     }
 }
@@ -67,7 +64,7 @@ impl<T: Transport> Wait for CnoWait<T> {
     type Outcome = Result<Option<Handle>>;
 
     fn step(&mut self, woken: Option<Woken>) -> Option<Self::Outcome> {
-        if self.cno.waiters.lock().dismissals != self.dismissals {
+        if self.cno.waiters.lock().aborts != self.aborts {
             return Some(Ok(None));
         }
         // This fails only if the CNO has just been closed.
@@ -75,15 +72,15 @@ impl<T: Transport> Wait for CnoWait<T> {
         match woken {
             _ if evd.is_some() => Some(Ok(evd)),
             _ if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) => {
-                Some(Err(Error::BARE_QUEUE_EMPTY))
+                Some(Err(Error::NothingPolled))
             }
-            Some(Err(error)) if error != Error::INTERRUPTED => Some(Err(error)),
+            Some(Err(error)) if error != Error::Interrupted => Some(Err(error)),
             _ => None,
         }
     }
 
     fn descriptors(&self) -> [Option<BorrowedFd<'_>>; DESCRIPTORS] {
-        [Some(self.descriptors.set.as_fd()), Some(self.descriptors.bell.as_fd()), None]
+        [Some(self.descriptors.set.as_fd()), Some(self.descriptors.eventfd.as_fd()), None]
     }
 
     fn deadline(&self) -> Option<Instant> {
@@ -95,10 +92,10 @@ impl<T: Transport> Drop for CnoWait<T> {
     fn drop(&mut self) {
         let mut waiters = self.cno.waiters.lock();
         waiters.count -= 1;
-        if waiters.dismissals != self.dismissals {
-            waiters.dismissed -= 1;
-            if waiters.dismissed == 0 {
-                self.descriptors.bell.silence();
+        if waiters.aborts != self.aborts {
+            waiters.aborted -= 1;
+            if waiters.aborted == 0 {
+                self.descriptors.eventfd.clear();
             }
         }
     }

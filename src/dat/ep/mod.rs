@@ -1,256 +1,250 @@
 //! Endpoints.
 //!
-//! An unconnected endpoint is its setup and its early receives. It holds no port: the thread that
-//! calls connect or accept makes a channel, and the connection's end drops it.
+//! An unconnected endpoint is its configuration, a bare QP, and the receives posted so far. It holds
+//! no port: connect or accept attaches the QP to a connection, and the connection's end destroys it.
 
+mod config;
 mod connection;
+mod failure;
 mod machine;
-mod port;
 mod post;
 mod receive;
-mod setup;
+mod steps;
+mod teardown;
+mod work_queue;
 
 use std::{
-    ffi::{CStr, c_char},
     net::SocketAddr,
+    ops::ControlFlow,
     sync::{
         Arc, OnceLock, Weak,
-        atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed},
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Instant,
 };
 
-pub use connection::Connect;
-use dat_sys::*;
-pub use port::{Post, Request};
+pub use config::{EpAttributes, EpObjects, ServiceType};
 use rustix_futex_sync::{Mutex, lock_api::MutexGuard};
-pub use setup::Parts;
+pub use work_queue::{Dto, Post, RemoteBuffer};
 
 use self::{
+    config::EpConfig,
+    failure::Failure,
     machine::Phase,
-    port::Port,
     receive::{EarlyReceive, Watermarks},
-    setup::{Attributes, Setup},
+    work_queue::WorkQueue,
 };
 use super::{
-    counters::Counters,
+    CloseMode,
+    counters::{Counters, EpCounter},
     event::Opaque,
     ia::{Ia, Owner},
-    object::{Core, FREED, Object, Used, tag},
-    private_data::Lent,
-    sp::communicator,
+    object::{Header, Object, tag},
+    private_data::{PrivateData, PrivateDataBuffer},
 };
 use crate::{
-    error::{Error, Result, ensure},
-    handle::{GateOf, Handle, SlotMutex, SlotMutexGuard, Tag},
+    error::{Conflict, EpState, Error, Param, Result, Role, ensure},
+    handle::{GateOf, Handle, Kind, SlotMutex, SlotMutexGuard, Tag},
     logging::ENDPOINT,
     sync::Gate,
     sys::SockAddr,
-    transport::{Channel, Status, Transport},
+    transport::{ConnectedQp, Flush, Transport},
 };
 
 pub struct Ep<T: Transport> {
-    /// Open while a post needs nothing but its port. Any other post takes the lock of `state`.
-    requests: Gate<Port<T>>,
-    receives: Gate<Port<T>>,
-    core: Core<T>,
+    /// Open while a post needs nothing but its work queue. Any other post locks `inner`.
+    requests: Gate<WorkQueue<T>>,
+    receives: Gate<WorkQueue<T>>,
+    header: Header<T>,
     this: Weak<Self>,
     /// `None` once freed.
-    state: SlotMutex<Option<State<T>>>,
-    /// Notes from under an EVD's lock: the first transfer that failed, and whether a watermark
-    /// waits for, and has got, a receive from the SRQ.
-    failure: Mutex<Option<(DAT_DTOS, Status)>>,
-    watches_srq: AtomicBool,
-    drew_on_srq: AtomicBool,
-    /// Set once the device flushes work: when the connection counts as broken, if it has not ended.
+    inner: SlotMutex<Option<EpInner<T>>>,
+    /// The first transfer that failed.
+    failure: Mutex<Option<Failure>>,
+    /// Set when the device flushes work. A connection that has not ended by then counts as broken.
     flush_deadline: Mutex<Option<Instant>>,
-    /// The peer's answer to our connect. Events point at it.
-    private_data: OnceLock<Box<Lent>>,
-    pub counters: Counters<{ DCNT_EP_ALL_COUNTERS as usize }>,
+    has_watermarks: AtomicBool,
+    /// A receive from the SRQ has completed since the watermarks were last checked.
+    took_from_srq: AtomicBool,
+    /// What the peer sent with its accept or reject. Events point into it.
+    private_data: OnceLock<Box<PrivateDataBuffer>>,
+    pub counters: Counters<EpCounter>,
 }
 
-struct State<T: Transport> {
+struct EpInner<T: Transport> {
     phase: Phase,
-    setup: Setup<T>,
-    early: Vec<EarlyReceive>,
-    link: Option<Link<T>>,
-    /// Counts channels, so that a late event of an earlier one is recognised.
+    /// When the timer thread has been asked to tick.
+    scheduled_tick: Option<Instant>,
+    config: EpConfig<T>,
+    early_receives: Vec<EarlyReceive>,
+    /// From connect or accept until the end of the flush.
+    queues: Option<WorkQueues<T>>,
+    /// Counts connects and accepts, so that a late event of an earlier one is recognised.
     attempt: u64,
+    /// The private data of the reply to our connect, until its event is queued.
+    reply: Option<PrivateData>,
     peer: Option<Peer>,
-    /// The peer's host again, since consumers get a pointer to it.
-    c_peer: SockAddr,
-    local_qualifier: DAT_PORT_QUAL,
+    /// The peer's host in C's form, since consumers get a pointer to it.
+    peer_host: SockAddr,
+    local_qualifier: u64,
     watermarks: Watermarks,
 }
 
-/// A channel with its rings. An endpoint of an SRQ has no receive ring.
-struct Link<T: Transport> {
-    requests: Port<T>,
-    receives: Option<Port<T>>,
+type EpGuard<'a, T> = SlotMutexGuard<'a, EpInner<T>>;
+
+struct WorkQueues<T: Transport> {
+    requests: WorkQueue<T>,
+    /// `None` for an endpoint that receives from an SRQ.
+    receives: Option<WorkQueue<T>>,
+    /// The transport's last answer to a disconnect.
+    flush: Flush,
 }
 
 #[derive(Clone, Copy)]
 struct Peer {
     address: SocketAddr,
-    qualifier: DAT_PORT_QUAL,
+    qualifier: u64,
 }
 
 impl Peer {
-    fn calling_from(address: SocketAddr) -> Self {
+    fn connecting_from(address: SocketAddr) -> Self {
         Self { address, qualifier: address.port().into() }
     }
 }
 
-/// The transport-specific attribute of a connected endpoint, laid out as `DAT_NAMED_ATTR`.
-static QP_TYPES: [[AtomicPtr<c_char>; 2]; 2] = [qp_type(c"UC"), qp_type(c"RC")];
+/// What `dat_ep_query` reports.
+pub struct EpInfo<T: Transport> {
+    pub state: EpState,
+    pub objects: EpObjects<T>,
+    pub attributes: EpAttributes,
+    pub local_qualifier: u64,
+    /// A `sockaddr` that stays where it is for the endpoint's life.
+    pub remote_address: Opaque,
+    pub remote_qualifier: u64,
+    /// Whether the QP is RC and not UC. `None` with no connection.
+    pub is_reliable: Option<bool>,
+}
 
-/// The pointers are atomic only so that a static may hold them.
-const fn qp_type(value: &'static CStr) -> [AtomicPtr<c_char>; 2] {
-    let name = c"DAPLRS_QP_TYPE";
-    [AtomicPtr::new(name.as_ptr().cast_mut()), AtomicPtr::new(value.as_ptr().cast_mut())]
+pub struct EpStatus {
+    pub state: EpState,
+    pub receives_idle: bool,
+    pub requests_idle: bool,
 }
 
 impl<T: Transport> Ep<T> {
-    const TAG: Tag = tag::<T>(DAT_HANDLE_TYPE_EP);
+    const TAG: Tag = tag::<T>(Kind::Ep);
 
     pub fn create(
         ia: &Arc<Ia<T>>,
-        parts: Parts<T>,
-        attributes: Option<&DAT_EP_ATTR>,
+        objects: EpObjects<T>,
+        attributes: Option<EpAttributes>,
     ) -> Result<Arc<Self>> {
-        let position = 6 + u32::from(parts.srq.is_some());
-        let attributes = attributes.map_or(Attributes::default_for(&ia.limits), Attributes::from);
-        Self::new(ia, Setup::new(ia, parts, attributes, position)?, Phase::Unconnected)
+        let attributes = attributes.unwrap_or_else(|| EpAttributes::default_for(&ia.limits));
+        Self::new(ia, EpConfig::new(ia, objects, attributes)?, Phase::Unconnected)
     }
 
-    /// For a request on a PSP that makes endpoints. The consumer completes it with `modify`.
+    /// Makes the endpoint for a request on a PSP that provides them. The consumer completes it with
+    /// [`Self::modify`].
     pub(super) fn create_tentative(ia: &Arc<Ia<T>>) -> Result<Arc<Self>> {
-        let setup = Setup::new(ia, Parts::NONE, Attributes::default_for(&ia.limits), 0)?;
-        let ep = Self::new(ia, setup, Phase::Tentative)?;
+        let config = EpConfig::new(ia, EpObjects::NONE, EpAttributes::default_for(&ia.limits))?;
+        let ep = Self::new(ia, config, Phase::Tentative)?;
         // The consumer may never dequeue the request, so the endpoint is ours until it is accepted.
-        ia.set_owner(ep.core.handle, Owner::Provider);
+        ia.set_owner(ep.handle(), Owner::Provider);
         Ok(ep)
     }
 
-    fn new(ia: &Arc<Ia<T>>, setup: Setup<T>, phase: Phase) -> Result<Arc<Self>> {
-        let shape = setup.shape;
-        let state = State {
+    fn new(ia: &Arc<Ia<T>>, config: EpConfig<T>, phase: Phase) -> Result<Arc<Self>> {
+        let caps = config.caps;
+        let inner = EpInner {
             phase,
-            setup,
-            early: Vec::new(),
-            link: None,
+            scheduled_tick: None,
+            config,
+            early_receives: Vec::new(),
+            queues: None,
             attempt: 0,
+            reply: None,
             peer: None,
-            c_peer: SockAddr::NONE,
+            peer_host: SockAddr::NONE,
             local_qualifier: 0,
             watermarks: Watermarks::default(),
         };
-        let ep = ia.adopt(DAT_HANDLE_TYPE_EP, |core, this| Self {
-            requests: core.handle.gate(GateOf::Requests),
-            receives: core.handle.gate(GateOf::Receives),
-            state: core.handle.mutex(Some(state)),
-            core,
+        let ep = ia.create_object(Kind::Ep, |header, this| Self {
+            requests: header.handle.gate(GateOf::Requests),
+            receives: header.handle.gate(GateOf::Receives),
+            inner: header.handle.mutex(Some(inner)),
+            header,
             this,
             failure: Mutex::default(),
             flush_deadline: Mutex::default(),
-            watches_srq: AtomicBool::default(),
-            drew_on_srq: AtomicBool::default(),
+            has_watermarks: AtomicBool::default(),
+            took_from_srq: AtomicBool::default(),
             private_data: OnceLock::new(),
-            counters: Counters::default(),
+            counters: Counters::new(),
         })?;
-        log::debug!(target: ENDPOINT, "EP {:p}: {shape:?}", ep.raw());
+        log::debug!(target: ENDPOINT, "EP {:p}: {caps:?}", ep.raw());
         Ok(ep)
     }
 
     /// Disconnects abruptly first. Receives posted before any connection are discarded.
     pub fn free(&self) -> Result<()> {
-        let phase = self.state()?.phase;
-        ensure(!phase.is_promised(), phase.refusal())?;
+        let phase = self.lock_in_any_phase()?.phase;
+        ensure(!phase.is_claimed(), phase.refusal())?;
         self.destroy();
         Ok(())
     }
 
-    pub fn query(&self) -> Result<DAT_EP_PARAM> {
-        let ia = &self.core.ia;
-        let state = self.state()?;
-        let Parts { pz, receive_evd, request_evd, connection_evd, .. } = state.setup.parts();
-        let mut ep_attr = DAT_EP_ATTR::from(state.setup.attributes);
-        if let Some(link) = &state.link {
-            let qp_type = &QP_TYPES[usize::from(link.requests.channel.is_reliable())];
-            ep_attr.ep_transport_specific = Opaque::new(qp_type).get();
-            ep_attr.ep_transport_specific_count = 1;
-        }
-        Ok(DAT_EP_PARAM {
-            ia_handle: ia.raw(),
-            ep_state: state.phase.state(),
-            comm: communicator(ia.address),
-            local_ia_address_ptr: ia.c_address.as_ptr(),
-            local_port_qual: state.local_qualifier,
-            remote_ia_address_ptr: state.c_peer.as_ptr(),
-            remote_port_qual: state.peer.map_or(0, |peer| peer.qualifier),
-            pz_handle: raw_or_null(pz),
-            recv_evd_handle: raw_or_null(receive_evd),
-            request_evd_handle: raw_or_null(request_evd),
-            connect_evd_handle: raw_or_null(connection_evd),
-            srq_handle: Used::raw_or_null(state.setup.srq.as_ref()),
-            ep_attr,
+    pub fn query(&self) -> Result<EpInfo<T>> {
+        let inner = self.lock()?;
+        Ok(EpInfo {
+            state: inner.phase.state(),
+            objects: inner.config.objects(),
+            attributes: inner.config.attributes,
+            local_qualifier: inner.local_qualifier,
+            remote_address: Opaque::new(inner.peer_host.as_ptr()),
+            remote_qualifier: inner.peer.map_or(0, |peer| peer.qualifier),
+            is_reliable: inner.queues.as_ref().map(|queues| queues.requests.qp.is_reliable()),
         })
     }
 
-    /// Takes from `given` and `attributes` what `mask` names. On failure nothing has changed.
+    /// `edit` changes a copy of the present objects and attributes. `names_pz` says that the consumer
+    /// has asked for a change of zone, which fewer states allow. On failure nothing has changed.
     pub fn modify(
         &self,
-        mask: DAT_EP_PARAM_MASK,
-        given: Parts<T>,
-        attributes: &DAT_EP_ATTR,
+        names_pz: bool,
+        edit: impl FnOnce(&mut EpObjects<T>, &mut EpAttributes),
     ) -> Result<()> {
-        let names = |fields: u32| mask & u64::from(fields) != 0;
-        let changeable = DAT_EP_FIELD_PZ_HANDLE
-            | DAT_EP_FIELD_RECV_EVD_HANDLE
-            | DAT_EP_FIELD_REQUEST_EVD_HANDLE
-            | DAT_EP_FIELD_CONNECT_EVD_HANDLE
-            | DAT_EP_FIELD_EP_ATTR_ALL;
-        ensure(mask & !u64::from(changeable) == 0, Error::argument(2))?;
-        let mut state = self.state()?;
-        ensure(state.phase.is_early(), state.phase.refusal())?;
-
-        let mut parts = state.setup.parts();
-        if names(DAT_EP_FIELD_PZ_HANDLE) {
-            let is_quiet = matches!(state.phase, Phase::Unconnected | Phase::Tentative);
-            ensure(is_quiet, state.phase.refusal())?;
-            parts.pz = Some(given.pz.ok_or(Error::argument(3))?);
+        let mut inner = self.lock()?;
+        ensure(inner.phase.is_before_connect(), inner.phase.refusal())?;
+        let (mut objects, mut attributes) = (inner.config.objects(), inner.config.attributes);
+        edit(&mut objects, &mut attributes);
+        if names_pz {
+            let may_move = matches!(inner.phase, Phase::Unconnected | Phase::Tentative);
+            ensure(may_move, inner.phase.refusal())?;
+            ensure(objects.pz.is_some(), Error::Invalid(Param::Attributes))?;
         }
-        for (field, ours, theirs) in [
-            (DAT_EP_FIELD_RECV_EVD_HANDLE, &mut parts.receive_evd, given.receive_evd),
-            (DAT_EP_FIELD_REQUEST_EVD_HANDLE, &mut parts.request_evd, given.request_evd),
-            (DAT_EP_FIELD_CONNECT_EVD_HANDLE, &mut parts.connection_evd, given.connection_evd),
-        ] {
-            if names(field) {
-                *ours = theirs;
-            }
-        }
-        let mut wanted = state.setup.attributes;
-        wanted.modify(mask, attributes);
-        // The new ones may need their room. If this fails, the connect or accept makes them again.
-        state.setup.queues = None;
-        let setup = Setup::new(&self.core.ia, parts, wanted, 3)?;
-        ensure(state.early_receives_suit(&setup), Error::state(DAT_INVALID_STATE_EP_NOTREADY))?;
-        state.setup = setup;
+        // The new QP may need the old one's room. If it fails, connect or accept makes one again.
+        inner.config.qp = None;
+        let config = EpConfig::new(&self.header.ia, objects, attributes)?;
+        ensure(inner.early_receives_suit(&config), Error::InvalidState(Conflict::EpNotReady))?;
+        inner.config = config;
         Ok(())
     }
 
-    /// The state, and whether no receive and no request is unfinished.
-    pub fn status(&self) -> Result<(DAT_EP_STATE, bool, bool)> {
-        let state = self.state()?;
-        Ok((state.phase.state(), state.unfinished_receives() == 0, state.requests_are_done()))
+    pub fn status(&self) -> Result<EpStatus> {
+        let inner = self.lock()?;
+        Ok(EpStatus {
+            state: inner.phase.state(),
+            receives_idle: inner.outstanding_receives() == 0,
+            requests_idle: inner.requests_are_done(),
+        })
     }
 
     pub fn reset(&self) -> Result<()> {
-        let mut state = self.state()?;
-        let allowed = matches!(state.phase, Phase::Unconnected | Phase::Disconnected);
-        ensure(allowed, state.phase.refusal())?;
-        state.phase = Phase::Unconnected;
-        state.set_ends(None, 0);
+        let mut inner = self.lock()?;
+        let is_allowed = matches!(inner.phase, Phase::Unconnected | Phase::Disconnected);
+        ensure(is_allowed, inner.phase.refusal())?;
+        inner.phase = Phase::Unconnected;
+        inner.set_ends(None, 0);
         Ok(())
     }
 
@@ -258,107 +252,124 @@ impl<T: Transport> Ep<T> {
         self.this.clone()
     }
 
+    /// Gives an RSP its claim on the endpoint.
     pub(super) fn reserve(&self) -> Result<()> {
-        let mut state = self.state()?;
-        ensure(state.phase == Phase::Unconnected, state.phase.refusal())?;
-        state.phase = Phase::Reserved;
+        let mut inner = self.lock()?;
+        ensure(inner.phase == Phase::Unconnected, inner.phase.refusal())?;
+        inner.phase = Phase::Reserved;
         Ok(())
     }
 
-    /// `peer` has asked the service point at `qualifier` for the connection that this endpoint, an
-    /// RSP's or one that we made, is to have.
-    pub(super) fn request_arrived(&self, peer: SocketAddr, qualifier: DAT_CONN_QUAL) {
-        let Ok(mut state) = self.state() else { return };
-        if state.phase == Phase::Reserved {
-            state.phase = Phase::Requested;
+    /// Records the request that this endpoint, an RSP's or one that we made, is to accept.
+    pub(super) fn request_arrived(&self, peer: SocketAddr, qualifier: u64) {
+        let Ok(mut inner) = self.lock_in_any_phase() else { return };
+        if inner.phase == Phase::Reserved {
+            inner.phase = Phase::Requested;
         }
-        state.set_ends(Some(Peer::calling_from(peer)), qualifier);
+        inner.set_ends(Some(Peer::connecting_from(peer)), qualifier);
     }
 
     /// The RSP or the request that had a claim on the endpoint is gone.
-    pub(super) fn withdraw(&self) {
-        let Ok(mut state) = self.state() else { return };
-        match state.phase {
+    pub(super) fn drop_claim(&self) {
+        let Ok(mut inner) = self.lock_in_any_phase() else { return };
+        match inner.phase {
             Phase::Reserved | Phase::Requested => {
-                state.phase = Phase::Unconnected;
-                state.set_ends(None, 0);
+                inner.phase = Phase::Unconnected;
+                inner.set_ends(None, 0);
             }
             Phase::Tentative => {
-                drop(state);
+                drop(inner);
                 self.destroy();
             }
             _ => {}
         }
     }
 
-    fn state(&self) -> Result<SlotMutexGuard<'_, State<T>>> {
-        MutexGuard::try_map(self.state.lock(), Option::as_mut).map_err(|_| FREED)
+    /// Locks the endpoint for a consumer's call. It first waits for a flush that is under way.
+    fn lock(&self) -> Result<EpGuard<'_, T>> {
+        self.await_flush(self.lock_in_any_phase()?)
     }
 
-    /// For the data path: runs `work` under the lock of the endpoint that `handle` names.
-    fn with_state<R>(
+    /// Locks the endpoint without waiting for a flush, as a thread that serves others must.
+    fn lock_in_any_phase(&self) -> Result<EpGuard<'_, T>> {
+        MutexGuard::try_map(self.inner.lock(), Option::as_mut).map_err(|_| Error::FREED)
+    }
+
+    /// [`Self::lock`] for the data path, which has only the handle and counts no reference.
+    fn with_lock<R>(
         handle: Handle,
-        work: impl FnOnce(&Self, &mut State<T>) -> Result<R>,
+        work: impl Fn(&Self, &mut EpInner<T>) -> Result<R>,
     ) -> Result<R> {
-        let work = |ep: &Self, state: &mut Option<_>| state.as_mut().map(|state| work(ep, state));
+        let unless_flushing = |ep: &Self, inner: &mut Option<EpInner<T>>| match inner.as_mut()? {
+            inner if inner.phase.is_flushing() => ep.this.upgrade().map(ControlFlow::Continue),
+            inner => Some(ControlFlow::Break(work(ep, inner))),
+        };
         // SAFETY: only `new` issues handles with this tag.
-        let outcome = unsafe { handle.with_mutex(Self::TAG, |ep: &Self| &ep.state, work) };
-        outcome.flatten().unwrap_or(Err(Error::handle(DAT_INVALID_HANDLE_EP)))
+        let tried = unsafe { handle.with_mutex(Self::TAG, |ep: &Self| &ep.inner, unless_flushing) };
+        match tried.flatten().ok_or(Error::InvalidHandle(Role::Ep))? {
+            ControlFlow::Break(result) => result,
+            ControlFlow::Continue(ep) => work(&ep, &mut *ep.lock()?),
+        }
     }
 
-    /// Opens each gate whose posts need no lock and no check but their port's, and closes the others.
-    fn set_gates(&self, state: &State<T>) {
-        let ia = &self.core.ia;
-        let unlocked = !ia.entry.thread_safe && !ia.is_counting();
-        let link = state.link.as_ref().filter(|_| unlocked && state.phase != Phase::Disconnected);
-        let Setup { requests, receives, .. } = &state.setup;
-        match link.filter(|_| state.phase == Phase::Connected && !requests.discards()) {
-            Some(link) => self.requests.open(link.requests.clone()),
+    /// Opens each gate whose posts need no lock and no check but their queue's, and closes the others.
+    fn set_gates(&self, inner: &EpInner<T>) {
+        let ia = &self.header.ia;
+        let needs_lock = ia.entry.thread_safe || ia.is_counting() || !inner.phase.is_live();
+        let queues = inner.queues.as_ref().filter(|_| !needs_lock);
+        let EpConfig { requests, receives, .. } = &inner.config;
+        match queues.filter(|_| inner.phase == Phase::Connected && !requests.discards()) {
+            Some(queues) => self.requests.open(queues.requests.clone()),
             None => self.requests.close(),
         }
-        let plain = link.filter(|_| !state.watermarks.are_set() && !receives.discards());
-        match plain.and_then(|link| link.receives.clone()) {
-            Some(port) => self.receives.open(port),
+        let queues = queues.filter(|_| !inner.watermarks.are_set() && !receives.discards());
+        match queues.and_then(|queues| queues.receives.clone()) {
+            Some(queue) => self.receives.open(queue),
             None => self.receives.close(),
         }
-        self.watches_srq.store(state.watermarks.are_set(), Relaxed);
+        self.has_watermarks.store(inner.watermarks.are_set(), Relaxed);
     }
 }
 
-impl<T: Transport> State<T> {
+impl<T: Transport> EpInner<T> {
     /// Sets what `dat_ep_query` says of the connection's two ends.
-    fn set_ends(&mut self, peer: Option<Peer>, local_qualifier: DAT_PORT_QUAL) {
-        self.c_peer = peer.map_or(SockAddr::NONE, |peer| SockAddr::host_of(peer.address));
+    fn set_ends(&mut self, peer: Option<Peer>, local_qualifier: u64) {
+        self.peer_host = peer.map_or(SockAddr::NONE, |peer| SockAddr::host_of(peer.address));
         (self.peer, self.local_qualifier) = (peer, local_qualifier);
     }
 
     fn requests_are_done(&self) -> bool {
-        self.link.as_ref().is_none_or(|link| link.requests.unfinished(&self.setup.requests) == 0)
+        (self.queues.as_ref())
+            .is_none_or(|queues| queues.requests.outstanding(&self.config.requests) == 0)
     }
 }
 
 impl<T: Transport> Object for Ep<T> {
     type Transport = T;
 
-    fn core(&self) -> &Core<T> {
-        &self.core
+    fn header(&self) -> &Header<T> {
+        &self.header
     }
 
     fn release(&self) {
-        let mut state = self.state.lock();
-        if let Some(mut state) = state.take() {
+        // A call that overlaps the free may connect again whenever the lock is let go.
+        loop {
+            let mut slot = self.inner.lock();
+            let Some(inner) = slot.as_mut() else { return };
             // Refused only where there is no connection.
-            let _ = self.disconnect_locked(&mut state, false);
+            let _ = self.begin_disconnect(inner, CloseMode::Abrupt);
+            if !inner.phase.is_flushing() {
+                *slot = None;
+                return;
+            }
+            drop(slot);
+            drop(self.lock());
         }
     }
 
-    fn recount(&self) {
-        if let Ok(state) = self.state() {
-            self.set_gates(&state);
+    fn update_counting(&self) {
+        if let Ok(inner) = self.lock_in_any_phase() {
+            self.set_gates(&inner);
         }
     }
-}
-
-fn raw_or_null(object: Option<Arc<impl Object>>) -> DAT_HANDLE {
-    object.map_or(DAT_HANDLE_NULL, |object| object.raw())
 }

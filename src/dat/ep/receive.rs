@@ -5,33 +5,31 @@ use std::{
     time::Instant,
 };
 
-use dat_sys::*;
-
 use super::{
-    Ep, State,
+    Ep, EpInner,
+    config::EpConfig,
     machine::{Input, Phase},
-    port::{Port, Post, Rules},
-    setup::Setup,
+    work_queue::{Post, WorkQueue},
 };
 use crate::{
-    constants::DAPLRS_ASYNC_WATERMARK,
-    dat::{count, object::Object, ring::Posted},
-    error::{Error, Result, ensure},
+    dat::{
+        counters::EpCounter,
+        event::{AsyncEvent, DtoCompletion, Opcode},
+        object::Object,
+        ring::PostedWork,
+    },
+    error::{Conflict, Error, Resource, Result, ensure},
     handle::{GateOf, Handle},
     sys::ensure_spare,
-    transport::{Flags, Segment, Transport, total_length},
+    transport::{Outcome, Sge, Transport, total_length},
 };
 
-/// A receive posted before there was a channel.
-pub struct EarlyReceive {
-    segments: Box<[Segment]>,
-    cookie: u64,
-    flags: Flags,
-}
+/// A receive that was posted before connect or accept.
+pub struct EarlyReceive(Post<Box<[Sge]>>);
 
 impl EarlyReceive {
-    pub fn post(&self) -> Post<'_> {
-        Post { segments: &self.segments, cookie: self.cookie, flags: self.flags }
+    pub fn post(&self) -> Post<&[Sge]> {
+        Post { segments: &self.0.segments, cookie: self.0.cookie, flags: self.0.flags }
     }
 }
 
@@ -50,12 +48,12 @@ impl Watermarks {
 }
 
 impl<T: Transport> Ep<T> {
-    /// The common receive, which takes no lock. `None` leaves the call to [`Self::post_receive`].
+    /// The common receive, which takes no lock. `None` leaves the call to [`Self::post_recv`].
     ///
     /// # Safety
     /// Unless the entry is thread-safe, no other receive posted to this endpoint overlaps.
     #[inline(always)]
-    pub unsafe fn try_post_receive(handle: Handle, post: Post<'_>) -> Option<Result<()>> {
+    pub unsafe fn try_post_recv(handle: Handle, post: Post<&[Sge]>) -> Option<Result<()>> {
         // SAFETY: the caller's promise, and on a thread-safe entry the gate never opens. Only `new`
         // issues handles with this tag.
         unsafe {
@@ -63,121 +61,117 @@ impl<T: Transport> Ep<T> {
                 Self::TAG,
                 GateOf::Receives,
                 #[inline(always)]
-                |port: &Port<T>| Some(port.receive(post)),
+                |queue: &WorkQueue<T>| Some(queue.post_recv(post)),
             )
         }
     }
 
     /// Any receive, in any state of the endpoint that `handle` names.
-    pub fn post_receive(handle: Handle, post: Post<'_>) -> Result<()> {
-        Self::with_state(handle, |ep, state| ep.post_receive_locked(state, post))
+    pub fn post_recv(handle: Handle, post: Post<&[Sge]>) -> Result<()> {
+        Self::with_lock(handle, |ep, inner| ep.post_recv_locked(inner, post))
     }
 
-    fn post_receive_locked(&self, state: &mut State<T>, post: Post<'_>) -> Result<()> {
-        ensure(state.setup.srq.is_none(), Error::state(DAT_INVALID_STATE_SRQ_IN_USE))?;
-        let posted = state.receive_rules().check_receive(post)?;
-        let (stream, depth) = (&state.setup.receives, state.setup.shape.receives.depth);
-        if let Some(port) = state.link.as_ref().and_then(|link| link.receives.as_ref()) {
-            // Nobody else polls an EVD that discards.
-            if port.ring.is_full() && stream.discards() {
-                stream.evd.settle();
-            }
-            port.receive(post)?;
-        } else if state.phase == Phase::Disconnected {
-            stream.flush_post(self.flushed(posted), depth)?;
+    fn post_recv_locked(&self, inner: &mut EpInner<T>, post: Post<&[Sge]>) -> Result<()> {
+        ensure(inner.config.srq.is_none(), Error::InvalidState(Conflict::SrqInUse))?;
+        let work = inner.config.receive_limits().check_receive(post)?;
+        let (stream, depth) = (&inner.config.receives, inner.config.caps.receives.depth);
+        if let Some(queue) = inner.receive_queue() {
+            queue.make_room(stream);
+            queue.post_recv(post)?;
+        } else if inner.phase == Phase::Disconnected {
+            stream.flush_post(self.flushed(work), depth)?;
         } else {
-            ensure(state.early.len() < depth as usize, Error::resources(DAT_RESOURCE_TEP))?;
+            ensure(inner.early_receives.len() < depth as usize, Error::out_of(Resource::Qp))?;
             ensure_spare()?;
-            state.early.try_reserve(1)?;
-            let Post { segments, cookie, flags } = post;
-            state.early.push(EarlyReceive { segments: segments.into(), cookie, flags });
+            inner.early_receives.try_reserve(1)?;
+            let (segments, Post { cookie, flags, .. }) = (post.segments.into(), post);
+            inner.early_receives.push(EarlyReceive(Post { segments, cookie, flags }));
         }
-        self.count_post(DAT_DTO_RECEIVE, total_length(post.segments));
-        self.check_watermarks(state);
+        self.count_post(Opcode::Receive, total_length(post.segments));
+        self.check_watermarks(inner);
         Ok(())
     }
 
-    /// For a connection that ends before it has had a channel.
-    pub(super) fn flush_early_receives(&self, state: &mut State<T>) {
-        for EarlyReceive { cookie, flags, .. } in std::mem::take(&mut state.early) {
-            let posted = Posted { cookie, length: 0, operation: DAT_DTO_RECEIVE, flags };
-            state.setup.receives.flush(self.flushed(posted));
+    /// Flushes the receives of an accept that fails before the QP has a connection.
+    pub(super) fn flush_early_receives(&self, inner: &mut EpInner<T>) {
+        for EarlyReceive(Post { cookie, flags, .. }) in std::mem::take(&mut inner.early_receives) {
+            inner.config.receives.flush(self.flushed(PostedWork::receive(cookie, flags)));
         }
     }
 
-    /// How many receives the endpoint holds. They complete in order, so that is also their span.
-    pub fn query_receives(&self) -> Result<DAT_COUNT> {
-        Ok(count(self.state()?.unfinished_receives()))
+    pub fn outstanding_receives(&self) -> Result<u32> {
+        Ok(self.lock()?.outstanding_receives())
     }
 
-    pub fn set_watermarks(&self, soft: DAT_COUNT, hard: DAT_COUNT) -> Result<()> {
-        let parse = |watermark, position| match watermark {
-            DAT_WATERMARK_INFINITE => Ok(None),
-            _ => u32::try_from(watermark).map(Some).map_err(|_| Error::argument(position)),
-        };
-        let watermarks = Watermarks { soft: parse(soft, 2)?, hard: parse(hard, 3)? };
-        let state = &mut *self.state()?;
-        (state.watermarks, state.setup.attributes.srq_soft_hw) = (watermarks, soft);
-        self.set_gates(state);
-        self.check_watermarks(state);
+    /// `None` turns a watermark off.
+    pub fn set_watermarks(&self, soft: Option<u32>, hard: Option<u32>) -> Result<()> {
+        let inner = &mut *self.lock()?;
+        inner.watermarks = Watermarks { soft, hard };
+        inner.config.attributes.set_soft_watermark(soft);
+        self.set_gates(inner);
+        self.check_watermarks(inner);
         Ok(())
     }
 
-    /// An endpoint of an SRQ holds one receive while a message arrives, and none otherwise.
-    pub(super) fn check_watermarks(&self, state: &mut State<T>) {
-        if !state.watermarks.are_set() {
+    pub(super) fn check_watermarks(&self, inner: &mut EpInner<T>) {
+        if !inner.watermarks.are_set() {
             return;
         }
-        let held = state.unfinished_receives() + u32::from(self.drew_on_srq.swap(false, Relaxed));
-        if state.watermarks.soft.take_if(|soft| held > *soft).is_some() {
-            let reason = DAT_SRQ_SOFT_HIGH_WATERMARK_EVENT;
-            self.core.ia.report(DAPLRS_ASYNC_WATERMARK, self.raw(), reason);
-            self.set_gates(state);
+        // An endpoint of an SRQ holds one receive while a message arrives, and none otherwise.
+        let held =
+            inner.outstanding_receives() + u32::from(self.took_from_srq.swap(false, Relaxed));
+        if inner.watermarks.soft.take_if(|soft| held > *soft).is_some() {
+            self.header.ia.report(AsyncEvent::EpSoftWatermark, self.handle());
+            self.set_gates(inner);
         }
-        if state.phase == Phase::Connected && state.watermarks.hard.is_some_and(|hard| held > hard)
+        if inner.phase == Phase::Connected && inner.watermarks.hard.is_some_and(|hard| held > hard)
         {
             log::error!("EP {:p} holds {held} receives, more than its hard watermark", self.raw());
-            self.advance(state, Input::Failed, &[]);
+            self.advance(inner, Input::Failed);
         }
     }
 
-    /// Called under an EVD's lock.
-    pub(in crate::dat) fn note_shared_receive(&self) {
-        if self.watches_srq.load(Relaxed) && !self.drew_on_srq.swap(true, Release) {
-            self.core.ia.clock.set_alarm(Instant::now(), self.this.clone());
+    /// Has the timer thread check the watermarks after a receive from the SRQ. Called under an EVD's
+    /// lock.
+    pub(in crate::dat) fn note_srq_receive(&self) {
+        if self.has_watermarks.load(Relaxed) && !self.took_from_srq.swap(true, Release) {
+            self.header.ia.timer.schedule(Instant::now(), self.weak());
         }
     }
 
-    /// Counts a completion, if it is a receive's. Called under an EVD's lock.
-    pub(in crate::dat) fn count_receive(&self, operation: DAT_DTOS, length: u32) {
-        let (receives, data) = match operation {
-            DAT_DTO_RECEIVE | DAT_DTO_RECEIVE_WITH_INVALIDATE => (DCNT_EP_RECV, DCNT_EP_RECV_DATA),
-            DAT_IB_DTO_RECV_MSG_IMMED => (DCNT_EP_RECV_IMM, DCNT_EP_RECV_IMM_DATA),
-            DAT_IB_DTO_RECV_IMMED => (DCNT_EP_RECV_RDMA_IMM, DCNT_EP_RECV_RDMA_IMM_DATA),
+    /// Counts a completion, if it is the success of a receive. Called under an EVD's lock.
+    pub(in crate::dat) fn count_receive(&self, completion: &DtoCompletion) {
+        use EpCounter::*;
+        let (receives, data) = match (completion.opcode, completion.outcome) {
+            (Opcode::Receive, Outcome::Done | Outcome::Invalidated(_)) => (Recv, RecvData),
+            (Opcode::Receive, Outcome::Immediate(_)) => (RecvImm, RecvImmData),
+            (Opcode::Receive, Outcome::Written(_)) => (RecvRdmaImm, RecvRdmaImmData),
             _ => return,
         };
         self.counters.add(receives, 1);
-        self.counters.add(data, length.into());
+        self.counters.add(data, completion.length.into());
     }
 }
 
-impl<T: Transport> State<T> {
-    pub(super) fn receive_rules(&self) -> Rules {
-        Rules::new(self.setup.shape.receives, self.setup.attributes.recv_completion_flags)
+impl<T: Transport> EpInner<T> {
+    fn receive_queue(&self) -> Option<&WorkQueue<T>> {
+        self.queues.as_ref()?.receives.as_ref()
     }
 
-    pub(super) fn unfinished_receives(&self) -> u32 {
-        let port = self.link.as_ref().and_then(|link| link.receives.as_ref());
-        port.map_or(self.early.len() as u32, |port| port.unfinished(&self.setup.receives))
+    pub(super) fn outstanding_receives(&self) -> u32 {
+        match self.receive_queue() {
+            Some(queue) => queue.outstanding(&self.config.receives),
+            None => self.early_receives.len() as u32,
+        }
     }
 
-    /// Whether the receives posted so far could have been posted under `setup`.
-    pub(super) fn early_receives_suit(&self, setup: &Setup<T>) -> bool {
-        let (shape, flags) = (setup.shape.receives, setup.attributes.recv_completion_flags);
+    /// Whether the receives posted so far could have been posted under `config`.
+    pub(super) fn early_receives_suit(&self, config: &EpConfig<T>) -> bool {
+        let (caps, flags) = (config.caps.receives, config.attributes.recv_completion_flags);
         let suits = |early: &EarlyReceive| {
-            flags == self.setup.attributes.recv_completion_flags
-                && early.segments.len() <= shape.segments as usize
+            flags == self.config.attributes.recv_completion_flags
+                && early.0.segments.len() <= caps.segments as usize
         };
-        self.early.len() <= shape.depth as usize && self.early.iter().all(suits)
+        self.early_receives.len() <= caps.depth as usize && self.early_receives.iter().all(suits)
     }
 }

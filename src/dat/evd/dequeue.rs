@@ -1,11 +1,11 @@
 //! `dat_evd_dequeue`.
 
-use std::mem::MaybeUninit;
-
-use dat_sys::*;
-
-use super::{Evd, Queue, WAITED_ON};
+use super::{Evd, EvdQueue, HAS_WAITER};
 use crate::{
+    dat::{
+        counters::EvdCounter,
+        event::{DtoCompletion, Event},
+    },
     error::{Error, Result, ensure},
     handle::Handle,
     sync::SpinGuard,
@@ -15,64 +15,69 @@ use crate::{
 impl<T: Transport> Evd<T> {
     /// For the common dequeue, which finds the lock free. `None` leaves the call to `dequeue`.
     #[inline(always)]
-    pub fn direct(handle: Handle) -> Option<Direct<T>> {
+    pub fn direct(handle: Handle) -> Option<DirectDequeue<T>> {
         // SAFETY: only `create` issues handles with this tag.
-        unsafe { handle.try_spin_lock(Self::TAG, |evd: &Self| &evd.queue) }.map(Direct)
+        unsafe { handle.try_spin_lock(Self::TAG, |evd: &Self| &evd.queue) }.map(DirectDequeue)
     }
 
     /// Takes any kind of event from the EVD that `handle` names.
-    pub fn dequeue(handle: Handle, out: &mut MaybeUninit<DAT_EVENT>) -> Result<()> {
-        let event = Self::with_queue(handle, |evd, queue| {
-            ensure(queue.waiter.is_none(), WAITED_ON)?;
+    pub fn dequeue(handle: Handle) -> Result<Event> {
+        Self::with_queue(handle, |evd, queue| {
+            ensure(queue.waiter.is_none(), HAS_WAITER)?;
             let polls = queue.len() == 0 && evd.has_completions();
             if polls {
-                queue.collect();
+                queue.drain_cq();
             }
             let event = queue.pop();
-            queue.keep_descriptor_true();
+            queue.sync_consumers_descriptor();
             if queue.counting {
-                evd.counters.add(DCNT_EVD_DEQUEUE, 1);
+                evd.counters.add(EvdCounter::Dequeue, 1);
                 let found = event.is_some();
-                evd.counters.add(DCNT_EVD_DEQUEUE_FOUND, found.into());
-                evd.counters.add(DCNT_EVD_DEQUEUE_NOT_FOUND, (!found).into());
-                evd.counters.add(DCNT_EVD_DEQUEUE_POLL, polls.into());
-                evd.counters.add(DCNT_EVD_DEQUEUE_POLL_FOUND, (polls && found).into());
+                evd.counters.add(EvdCounter::DequeueFound, found.into());
+                evd.counters.add(EvdCounter::DequeueNotFound, (!found).into());
+                evd.counters.add(EvdCounter::DequeuePoll, polls.into());
+                evd.counters.add(EvdCounter::DequeuePollFound, (polls && found).into());
             }
             event.ok_or(match evd.has_completions() {
-                true => Error::BARE_QUEUE_EMPTY,
-                false => Error::plain(DAT_QUEUE_EMPTY),
+                true => Error::NothingPolled,
+                false => Error::QueueEmpty,
             })
-        })?;
-        event.write(handle, out);
-        Ok(())
+        })
     }
 }
 
-/// The queue's lock while a dequeue goes straight to the completion queue. Nothing done under it
-/// concerns a sleeper.
-pub struct Direct<T: Transport>(SpinGuard<'static, Queue<T>>);
+/// The queue's lock while a dequeue goes straight to the completion queue. That happens only
+/// while no thread waits on the EVD, so unlocking wakes nobody.
+pub struct DirectDequeue<T: Transport>(SpinGuard<'static, EvdQueue<T>>);
 
-impl<T: Transport> Direct<T> {
+impl<T: Transport> DirectDequeue<T> {
     /// Whether the last poll has left a completion, and that is the EVD's next event.
     #[inline(always)]
     pub fn has_polled(&self) -> bool {
-        self.0.reaper.position() < self.0.direct_end
+        self.0.poller.position() < self.0.direct_end
     }
 
-    /// Polls, and says whether that found a completion. `None` leaves the call to `dequeue`.
+    /// Polls the CQ, once the last poll's completions are used up.
     #[inline(always)]
-    pub fn poll(&mut self) -> Option<bool> {
+    pub fn poll(&mut self) -> Polled {
         let queue = &mut *self.0;
         if !queue.direct {
-            return None;
+            return Polled::NotDirect;
         }
-        queue.direct_end = queue.reaper.poll();
-        Some(queue.direct_end > 0)
+        queue.direct_end = queue.poller.poll();
+        if queue.direct_end > 0 { Polled::Completion } else { Polled::Nothing }
     }
 
-    /// Writes the next completion's event, or leaves one that is no plain success to `dequeue`.
+    /// Takes the next completion. One that is no plain success is left to [`Evd::dequeue`].
     #[inline(always)]
-    pub fn take(mut self, evd: DAT_EVD_HANDLE, out: &mut MaybeUninit<DAT_EVENT>) -> Option<()> {
-        self.0.reaper.take_plain().map(|transfer| transfer.write_plain(evd, out))
+    pub fn take(&mut self) -> Option<DtoCompletion> {
+        self.0.poller.take_plain()
     }
+}
+
+pub enum Polled {
+    Completion,
+    Nothing,
+    /// The CQ was not polled, and the call is left to [`Evd::dequeue`].
+    NotDirect,
 }

@@ -4,9 +4,9 @@
 //! completion queue until a consumer asks, and a dequeue usually converts one straight into the
 //! consumer's event. No event is ever dropped: the software queue grows when it must.
 
+mod cq_poller;
 mod dequeue;
 mod queue;
-mod reaper;
 mod stream;
 mod wait;
 
@@ -15,67 +15,85 @@ use std::{
     sync::Arc,
 };
 
-use dat_sys::*;
-pub use dequeue::Direct;
-pub use stream::Stream;
-pub use wait::{Began, Waited};
+use bitflags::bitflags;
+pub use dequeue::{DirectDequeue, Polled};
+pub use stream::{EventStream, Notification};
+pub use wait::{WaitResult, WaitStart};
 
-use self::queue::Queue;
+use self::queue::EvdQueue;
 use super::{
     cno::Cno,
-    count,
-    counters::Counters,
-    event::{Event, Opaque},
+    counters::{Counters, EvdCounter},
+    event::{AsyncEvent, Event, Opaque},
     ia::Ia,
-    object::{Core, FREED, Object, Used, tag},
+    object::{Header, InUse, Object, tag},
     within,
 };
 use crate::{
-    error::{Error, Result, ensure},
-    handle::{Handle, SlotSpinLock, Tag},
+    error::{Conflict, Error, Param, Resource, Result, Role, ensure},
+    handle::{Handle, Kind, SlotSpinLock, Tag},
     logging::EVD,
     sync::SpinGuard,
     transport::Transport,
 };
 
-const COMPLETIONS: DAT_EVD_FLAGS = DAT_EVD_DTO_FLAG | DAT_EVD_RMR_BIND_FLAG;
-const ALL_STREAMS: DAT_EVD_FLAGS = DAT_EVD_DEFAULT_FLAG | DAT_EVD_SOFTWARE_FLAG;
-const WAITED_ON: Error = Error::state(DAT_INVALID_STATE_EVD_WAITER);
+const HAS_WAITER: Error = Error::InvalidState(Conflict::EvdHasWaiter);
+
+bitflags! {
+    /// The event streams that an EVD takes.
+    #[derive(Clone, Copy)]
+    pub struct EvdFlags: u32 {
+        const SOFTWARE = 0x1;
+        const CR = 0x10;
+        const DTO = 0x20;
+        const CONNECTION = 0x40;
+        const RMR_BIND = 0x80;
+        const ASYNC = 0x100;
+        /// Accepted, and has no effect.
+        const EXTENSION = 0x200;
+        const COMPLETIONS = Self::DTO.bits() | Self::RMR_BIND.bits();
+    }
+}
+
+/// What `dat_evd_query` reports.
+pub struct EvdInfo {
+    pub length: u32,
+    pub flags: EvdFlags,
+    pub cno: Option<Handle>,
+    pub is_enabled: bool,
+    pub is_waitable: bool,
+    /// `None` while no endpoint reports to the EVD.
+    pub notification: Option<Notification>,
+}
 
 pub struct Evd<T: Transport> {
-    queue: SlotSpinLock<Queue<T>>,
-    core: Core<T>,
-    flags: DAT_EVD_FLAGS,
-    pub counters: Counters<{ DCNT_EVD_ALL_COUNTERS as usize }>,
+    queue: SlotSpinLock<EvdQueue<T>>,
+    header: Header<T>,
+    flags: EvdFlags,
+    pub counters: Counters<EvdCounter>,
 }
 
 impl<T: Transport> Evd<T> {
-    const TAG: Tag = tag::<T>(DAT_HANDLE_TYPE_EVD);
+    const TAG: Tag = tag::<T>(Kind::Evd);
 
     pub fn create(
         ia: &Arc<Ia<T>>,
-        length: DAT_COUNT,
+        length: i32,
         cno: Option<Arc<Cno<T>>>,
-        flags: DAT_EVD_FLAGS,
+        flags: EvdFlags,
     ) -> Result<Arc<Self>> {
         let length = check_length(ia, length)?;
-        ensure(
-            flags != 0 && flags & !(ALL_STREAMS | DAT_EVD_EXTENSION_BASE) == 0,
-            Error::argument(4),
-        )?;
-        let completions = if flags & COMPLETIONS == 0 {
-            None
-        } else {
-            Some(ia.transport()?.create_completions(length)?)
-        };
-        let queue = Queue::new(length, completions)?;
-        let evd = ia.adopt(DAT_HANDLE_TYPE_EVD, |core, _| Self {
-            queue: core.handle.spin_lock(queue),
-            core,
+        ensure(!flags.is_empty() && EvdFlags::all().contains(flags), Error::Invalid(Param::Flags))?;
+        let has_cq = flags.intersects(EvdFlags::COMPLETIONS);
+        let cq = if has_cq { Some(ia.transport()?.create_cq(length)?) } else { None };
+        let queue = EvdQueue::new(length, cq)?;
+        let evd = ia.create_object(Kind::Evd, |header, _| Self {
+            queue: header.handle.spin_lock(queue),
+            header,
             flags,
-            counters: Counters::default(),
+            counters: Counters::new(),
         })?;
-        evd.recount();
+        evd.update_counting();
         evd.set_cno(cno).inspect_err(|_| evd.destroy())?;
         log::debug!(target: EVD, "EVD {:p}: {length} events, streams {flags:#x}", evd.raw());
         Ok(evd)
@@ -83,80 +101,75 @@ impl<T: Transport> Evd<T> {
 
     /// An EVD for endpoints whose consumer wants no completions.
     pub fn create_discarding(ia: &Arc<Ia<T>>) -> Result<Arc<Self>> {
-        let evd = Self::create(ia, 1, None, COMPLETIONS)?;
+        let evd = Self::create(ia, 1, None, EvdFlags::COMPLETIONS)?;
         evd.lock().discards = true;
         Ok(evd)
     }
 
     pub fn free(&self) -> Result<()> {
-        ensure(self.lock().waiter.is_none(), WAITED_ON)?;
-        let is_async = self.core.ia.async_evd().is_some_and(|evd| std::ptr::eq(&*evd, self));
-        self.free_unused(Error::state(if is_async {
-            DAT_INVALID_STATE_EVD_ASYNC
+        ensure(self.lock().waiter.is_none(), HAS_WAITER)?;
+        let is_async = self.header.ia.async_evd().is_some_and(|evd| std::ptr::eq(&*evd, self));
+        self.free_unused(Error::InvalidState(if is_async {
+            Conflict::EvdIsAsync
         } else {
-            DAT_INVALID_STATE_EVD_IN_USE
+            Conflict::EvdInUse
         }))
     }
 
-    pub fn query(&self) -> DAT_EVD_PARAM {
+    pub fn query(&self) -> EvdInfo {
         let queue = self.lock();
-        let enabled = if queue.enabled { DAT_EVD_STATE_ENABLED } else { DAT_EVD_STATE_DISABLED };
-        let waitable =
-            if queue.waitable { DAT_EVD_STATE_WAITABLE } else { DAT_EVD_STATE_UNWAITABLE };
-        let (length, cno) = (queue.length, Used::raw_or_null(queue.cno.as_ref()));
-        let configuration = queue.streams.configuration();
-        drop(queue);
-        DAT_EVD_PARAM {
-            ia_handle: self.core.ia.raw(),
-            evd_qlen: count(length),
-            evd_state: enabled | waitable | configuration,
-            cno_handle: cno,
-            evd_flags: self.flags,
+        EvdInfo {
+            length: queue.length,
+            flags: self.flags,
+            cno: queue.cno.as_ref().map(|cno| cno.handle()),
+            is_enabled: queue.enabled,
+            is_waitable: queue.waitable,
+            notification: queue.streams.reported(),
         }
     }
 
     /// The completion queue grows by itself as endpoints join, so only our own limit changes.
-    pub fn resize(&self, length: DAT_COUNT) -> Result<()> {
-        let length = check_length(&self.core.ia, length)?;
+    pub fn resize(&self, length: i32) -> Result<()> {
+        let length = check_length(&self.header.ia, length)?;
         let mut queue = self.lock();
-        queue.collect();
+        queue.drain_cq();
         let needed = queue.len().max(queue.waiter.unwrap_or(0));
-        ensure(needed <= length as usize, Error::state(DAT_INVALID_STATE_EVD_IN_USE))?;
+        ensure(needed <= length as usize, Error::InvalidState(Conflict::EvdInUse))?;
         queue.resize(length)
     }
 
     pub fn set_cno(&self, cno: Option<Arc<Cno<T>>>) -> Result<()> {
         if let Some(cno) = &cno {
-            cno.core().check_ia(&self.core.ia, Error::handle(DAT_INVALID_HANDLE_CNO))?;
+            cno.header().check_ia(&self.header.ia, Error::InvalidHandle(Role::Cno))?;
         }
-        let cno = cno.map(Used::new).transpose()?;
-        self.lock().join(cno, self.core.handle).map(drop)
+        let cno = cno.map(InUse::new).transpose()?;
+        self.lock().set_cno(cno, self.handle()).map(drop)
     }
 
     /// A disabled EVD does not trigger its CNO.
     pub fn set_enabled(&self, enabled: bool) {
         let mut queue = self.lock();
         queue.enabled = enabled;
-        queue.relist(self.core.handle);
+        queue.update_cno_interest(self.handle());
     }
 
     pub fn set_waitable(&self, waitable: bool) {
         let mut queue = self.lock();
         queue.waitable = waitable;
-        queue.evicted |= !waitable && queue.waiter.is_some();
+        queue.was_unwaitable |= !waitable && queue.waiter.is_some();
     }
 
-    pub fn post_software_event(&self, pointer: DAT_PVOID) -> Result<()> {
-        ensure(self.takes(DAT_EVD_SOFTWARE_FLAG), Error::argument(1))?;
+    pub fn post_software_event(&self, pointer: Opaque) -> Result<()> {
+        ensure(self.takes(EvdFlags::SOFTWARE), Error::Invalid(Param::Evd))?;
         let mut queue = self.lock();
-        ensure(queue.len() < queue.length as usize, Error::plain(DAT_QUEUE_FULL))?;
-        queue.push(Event::Software(Opaque::new(pointer)), true);
+        ensure(queue.len() < queue.length as usize, Error::QueueFull)?;
+        queue.push(Event::Software(pointer));
         Ok(())
     }
 
     /// Whether the EVD takes any of these streams.
-    pub(super) fn takes(&self, streams: DAT_EVD_FLAGS) -> bool {
-        self.flags & streams != 0
+    pub(super) fn takes(&self, streams: EvdFlags) -> bool {
+        self.flags.intersects(streams)
     }
 
     /// Whether there is room for one more event that is not a completion.
@@ -164,26 +177,34 @@ impl<T: Transport> Evd<T> {
         self.lock().has_room()
     }
 
-    /// Queues an event that is not a completion, and returns whether that made the EVD overflow.
-    pub(super) fn deliver(&self, event: Event) -> bool {
-        let mut queue = self.lock();
-        let overflows = !queue.has_room() && !std::mem::replace(&mut queue.overflowing, true);
-        queue.push(event, true);
-        if queue.counting && matches!(event, Event::Connection { .. } | Event::Request { .. }) {
-            self.counters.add(DCNT_EVD_CONN_CALLBACK, 1);
-        }
-        overflows
+    /// Queues an event that is not a completion, even beyond the EVD's length.
+    pub(super) fn deliver(&self, event: Event) {
+        self.push(&mut self.lock(), event);
     }
 
-    pub(super) fn report_overflow(&self) {
-        log::warn!("EVD {:p} holds more events than its length; none is lost", self.raw());
-        let ia = &self.core.ia;
-        ia.report(DAT_ASYNC_ERROR_EVD_OVERFLOW, self.raw(), DAT_EVD_OVERFLOW_ERROR);
+    /// Like [`Self::deliver`], with an asynchronous event when the EVD first exceeds its length.
+    pub(super) fn deliver_and_report_overflow(&self, event: Event) {
+        let mut queue = self.lock();
+        let overflows = !queue.has_room() && !queue.overflowing;
+        self.push(&mut queue, event);
+        drop(queue);
+        if overflows {
+            log::warn!("EVD {:p} holds more events than its length; none is lost", self.raw());
+            self.header.ia.report(AsyncEvent::EvdOverflow, self.handle());
+        }
+    }
+
+    fn push(&self, queue: &mut EvdQueue<T>, event: Event) {
+        queue.overflowing |= !queue.has_room();
+        queue.push(event);
+        if queue.counting && matches!(event, Event::Connection { .. } | Event::ConnRequest { .. }) {
+            self.counters.add(EvdCounter::ConnCallback, 1);
+        }
     }
 
     /// Takes every completion that has arrived into the software queue, which frees its slot.
-    pub(super) fn settle(&self) {
-        self.lock().collect();
+    pub(super) fn drain_cq(&self) {
+        self.lock().drain_cq();
     }
 
     /// How many receives of this SRQ have completed and wait for the consumer.
@@ -191,18 +212,18 @@ impl<T: Transport> Evd<T> {
         self.lock().waiting_from(srq)
     }
 
-    /// For the CNO, which saw one of our descriptors readable: whether there is cause to trigger.
+    /// Whether the EVD has a notifying event. Its CNO asks when one of its descriptors is readable.
     pub(super) fn triggers(&self) -> bool {
         let mut queue = self.lock();
-        let triggers = queue.refresh();
+        let triggers = queue.sync_descriptors();
         if triggers && queue.counting {
-            self.counters.add(DCNT_EVD_DTO_CALLBACK, 1);
+            self.counters.add(EvdCounter::DtoCallback, 1);
         }
         triggers
     }
 
     fn has_completions(&self) -> bool {
-        self.takes(COMPLETIONS)
+        self.takes(EvdFlags::COMPLETIONS)
     }
 
     fn lock(&self) -> Locked<'_, T> {
@@ -212,67 +233,67 @@ impl<T: Transport> Evd<T> {
     /// For the data path: runs `work` under the lock of the EVD that `handle` names.
     fn with_queue<R>(
         handle: Handle,
-        work: impl FnOnce(&Self, &mut Queue<T>) -> Result<R>,
+        work: impl FnOnce(&Self, &mut EvdQueue<T>) -> Result<R>,
     ) -> Result<R> {
-        let work = |evd: &Self, queue: &mut Queue<T>| {
+        let work = |evd: &Self, queue: &mut EvdQueue<T>| {
             let outcome = work(evd, queue);
-            queue.publish();
+            queue.before_unlock();
             outcome
         };
         // SAFETY: only `create` issues handles with this tag.
         unsafe { handle.with_spin_lock(Self::TAG, |evd: &Self| &evd.queue, work) }
-            .unwrap_or(Err(FREED))
+            .unwrap_or(Err(Error::FREED))
     }
 }
 
 impl<T: Transport> Object for Evd<T> {
     type Transport = T;
 
-    fn core(&self) -> &Core<T> {
-        &self.core
+    fn header(&self) -> &Header<T> {
+        &self.header
     }
 
     fn release(&self) {
         let (cno, _resources) = {
             let mut queue = self.lock();
-            (queue.join(None, self.core.handle), queue.close())
+            (queue.set_cno(None, self.handle()), queue.close())
         };
         if let Ok(Some(cno)) = cno {
             let kept = Arc::clone(&cno);
             drop(cno);
-            kept.evd_freed();
+            kept.note_evd_freed();
         }
     }
 
-    fn recount(&self) {
-        self.lock().counting = self.core.ia.is_counting();
+    fn update_counting(&self) {
+        self.lock().counting = self.header.ia.is_counting();
     }
 }
 
-fn check_length<T: Transport>(ia: &Ia<T>, length: DAT_COUNT) -> Result<u32> {
-    ensure(length > 0, Error::argument(2))?;
-    within(length, 1..=ia.limits.completion_depth).ok_or(Error::resources(DAT_RESOURCE_TEVD))
+fn check_length<T: Transport>(ia: &Ia<T>, length: i32) -> Result<u32> {
+    ensure(length > 0, Error::Invalid(Param::Length))?;
+    within(length, 1..=ia.limits.cq_depth).ok_or(Error::out_of(Resource::Cq))
 }
 
-/// The queue's lock. Unlocking tells others what has changed, so no path can forget a wake-up.
-struct Locked<'a, T: Transport>(SpinGuard<'a, Queue<T>>);
+/// The queue's lock. Its drop wakes whoever the changes concern, so no path can forget to.
+struct Locked<'a, T: Transport>(SpinGuard<'a, EvdQueue<T>>);
 
 impl<T: Transport> Deref for Locked<'_, T> {
-    type Target = Queue<T>;
+    type Target = EvdQueue<T>;
 
-    fn deref(&self) -> &Queue<T> {
+    fn deref(&self) -> &EvdQueue<T> {
         &self.0
     }
 }
 
 impl<T: Transport> DerefMut for Locked<'_, T> {
-    fn deref_mut(&mut self) -> &mut Queue<T> {
+    fn deref_mut(&mut self) -> &mut EvdQueue<T> {
         &mut self.0
     }
 }
 
 impl<T: Transport> Drop for Locked<'_, T> {
     fn drop(&mut self) {
-        self.0.publish();
+        self.0.before_unlock();
     }
 }

@@ -1,8 +1,8 @@
-//! The state under an EVD's lock: the software queue, and who must be told about it.
+//! The state under an EVD's lock: the software queue, and who must be woken for it.
 //!
-//! The bell serves the waiter while there is one, and the CNO otherwise. While the EVD is listed in
-//! its CNO, this holds: if it has a notifying event anywhere, or its completion queue is not armed,
-//! then the bell or the completion queue's descriptor is readable.
+//! The eventfd wakes the waiter while there is one, and the CNO otherwise. While the CNO watches the
+//! EVD, this holds: if the EVD has a notifying event, or its CQ is not armed, then the eventfd or the
+//! CQ's descriptor is readable.
 #![forbid(unsafe_code)]
 
 use std::{
@@ -11,58 +11,66 @@ use std::{
     sync::Arc,
 };
 
-use super::{reaper::Reaper, stream::Streams};
+use super::{cq_poller::CqPoller, stream::StreamCounts};
 use crate::{
-    dat::{cno::Cno, event::Event, object::Used, ring::Ring},
+    dat::{
+        cno::Cno,
+        event::Event,
+        object::{InUse, Object},
+        ring::WorkRing,
+    },
     error::Result,
     handle::Handle,
-    sys::{Bell, ensure_spare},
-    transport::{Completions, Notifier, Sleeper, Transport},
+    sys::{EventFd, ensure_spare},
+    transport::{Cq, Notifier, Transport, WaitMode},
 };
 
-pub struct Queue<T: Transport> {
+pub struct EvdQueue<T: Transport> {
     /// Whether a dequeue may go straight to the completion queue.
     pub direct: bool,
-    /// How far it may take the reaper's batch: to its end, or not at all. One test covers both.
+    /// The length of the poller's batch while `direct` holds, and 0 otherwise.
     pub direct_end: usize,
-    pub reaper: Reaper<T>,
+    pub poller: CqPoller<T>,
     pub backlog: Backlog,
     pub length: u32,
-    /// The depths of the work queues that report here. The backlog has room for their flushes.
-    pub promised: usize,
+    /// The total depth of the work queues that report here. The backlog keeps room for that many
+    /// more events, so that a flush need not allocate.
+    pub reserved: usize,
     /// An overflow has been reported, and the queue has not had room since.
     pub overflowing: bool,
     pub discards: bool,
     pub counting: bool,
-    pub streams: Streams,
+    pub streams: StreamCounts,
     /// `None` once the EVD is freed.
-    pub bell: Option<Arc<Bell>>,
-    ringing: bool,
+    pub eventfd: Option<Arc<EventFd>>,
+    /// Whether the eventfd is set.
+    is_readable: bool,
     /// The threshold of the thread that sleeps in a wait.
     pub waiter: Option<usize>,
     pub waitable: bool,
     /// The EVD was made unwaitable, however briefly, while the waiter slept.
-    pub evicted: bool,
+    pub was_unwaitable: bool,
     pub enabled: bool,
-    pub cno: Option<Used<Cno<T>>>,
-    /// Whether the CNO listens to our descriptors now.
-    listed: bool,
+    pub cno: Option<InUse<Cno<T>>>,
+    /// Whether the CNO watches our descriptors now.
+    is_watched: bool,
     notifier: Notifier,
 }
 
+/// The events that wait for the consumer, oldest first.
 #[derive(Default)]
 pub struct Backlog {
-    entries: VecDeque<Entry>,
-    /// How many wake a sleeper.
+    entries: VecDeque<QueuedEvent>,
+    /// How many of them wake a waiter.
     notifying: usize,
-    /// How many are not completions. Only those count against the EVD's length: for completions
-    /// there is always room, since each has a slot in a work queue first.
+    /// How many are not completions. Only those count against the EVD's length.
     others: usize,
 }
 
-struct Entry {
+struct QueuedEvent {
     event: Event,
     notifies: bool,
+    /// The SRQ that a receive was posted to.
     srq: Option<Handle>,
 }
 
@@ -70,11 +78,11 @@ impl Backlog {
     pub fn push(&mut self, event: Event, notifies: bool, srq: Option<Handle>) {
         self.notifying += usize::from(notifies);
         self.others += usize::from(!event.is_completion());
-        self.entries.push_back(Entry { event, notifies, srq });
+        self.entries.push_back(QueuedEvent { event, notifies, srq });
     }
 
     fn pop(&mut self) -> Option<Event> {
-        let Entry { event, notifies, .. } = self.entries.pop_front()?;
+        let QueuedEvent { event, notifies, .. } = self.entries.pop_front()?;
         self.notifying -= usize::from(notifies);
         self.others -= usize::from(!event.is_completion());
         if self.entries.is_empty() {
@@ -85,27 +93,27 @@ impl Backlog {
     }
 }
 
-impl<T: Transport> Queue<T> {
-    pub fn new(length: u32, completions: Option<T::Completions>) -> Result<Self> {
+impl<T: Transport> EvdQueue<T> {
+    pub fn new(length: u32, cq: Option<T::Cq>) -> Result<Self> {
         let mut queue = Self {
             direct: false,
             direct_end: 0,
-            reaper: Reaper::new(completions),
+            poller: CqPoller::new(cq),
             backlog: Backlog::default(),
             length,
-            promised: 0,
+            reserved: 0,
             overflowing: false,
             discards: false,
             counting: false,
-            streams: Streams::default(),
-            bell: Some(Arc::new(Bell::new()?)),
-            ringing: false,
+            streams: StreamCounts::default(),
+            eventfd: Some(Arc::new(EventFd::new()?)),
+            is_readable: false,
             waiter: None,
             waitable: true,
-            evicted: false,
+            was_unwaitable: false,
             enabled: true,
             cno: None,
-            listed: false,
+            is_watched: false,
             notifier: Notifier::Working,
         };
         queue.resize(length)?;
@@ -119,10 +127,10 @@ impl<T: Transport> Queue<T> {
         Ok(())
     }
 
-    /// For `more` events, and for all that is promised. Most of it is never used, so it grows by an
-    /// eighth, and by a move of the events alone, which leaves the other pages untouched.
+    /// Makes room for `more` events besides the reserved ones. Most of that room is never used, so the
+    /// buffer grows by only an eighth more than is needed, and only the events are copied to it.
     pub fn make_room(&mut self, more: usize) -> Result<()> {
-        let (entries, needed) = (&mut self.backlog.entries, more + self.promised);
+        let (entries, needed) = (&mut self.backlog.entries, more + self.reserved);
         if entries.capacity() - entries.len() < needed {
             let mut larger = VecDeque::new();
             larger.try_reserve_exact(entries.len() + needed + entries.capacity() / 8)?;
@@ -132,17 +140,17 @@ impl<T: Transport> Queue<T> {
         Ok(())
     }
 
-    /// Forgets a ring, and the room that was promised to it.
-    pub fn dismiss(&mut self, ring: &Ring<T>) {
-        self.reaper.dismiss(ring);
-        self.promised -= ring.depth as usize;
+    /// Forgets a ring, and the room that was reserved for it.
+    pub fn remove_ring(&mut self, ring: &WorkRing<T>) {
+        self.poller.remove_ring(ring);
+        self.reserved -= ring.depth as usize;
     }
 
     /// Wakes the waiter, and hands back what is to be dropped outside the lock.
     pub fn close(&mut self) -> impl Sized + use<T> {
-        self.set_ringing(true);
+        self.set_readable(true);
         self.discards = true;
-        (self.bell.take(), std::mem::replace(&mut self.reaper, Reaper::new(None)))
+        (self.eventfd.take(), std::mem::replace(&mut self.poller, CqPoller::new(None)))
     }
 
     pub fn len(&self) -> usize {
@@ -157,8 +165,8 @@ impl<T: Transport> Queue<T> {
         self.backlog.entries.iter().filter(|entry| entry.srq == Some(srq)).count()
     }
 
-    pub fn push(&mut self, event: Event, notifies: bool) {
-        self.backlog.push(event, notifies, None);
+    pub fn push(&mut self, event: Event) {
+        self.backlog.push(event, true, None);
     }
 
     pub fn pop(&mut self) -> Option<Event> {
@@ -168,65 +176,70 @@ impl<T: Transport> Queue<T> {
     }
 
     /// Moves every completion that has arrived into the software queue.
-    pub fn collect(&mut self) {
-        self.reaper.collect(&mut self.backlog, self.counting);
+    pub fn drain_cq(&mut self) {
+        self.poller.drain(&mut self.backlog, self.counting);
     }
 
-    /// Whether a sleeper that wants `threshold` events is to be woken.
+    /// Whether a waiter that wants `threshold` events is to be woken.
     pub fn satisfies(&self, threshold: usize) -> bool {
         self.len() >= threshold && self.backlog.notifying > 0
     }
 
     /// Asks for a notification, and collects what came just before that took effect.
-    pub fn arm(&mut self, sleeper: Sleeper) {
+    pub fn arm(&mut self, mode: WaitMode) {
         let solicited_only = self.streams.solicited_only();
-        if self.reaper.source().is_some_and(|source| source.arm(solicited_only, sleeper)) {
-            self.collect();
+        if self.poller.cq().is_some_and(|cq| cq.arm(solicited_only, mode)) {
+            self.drain_cq();
         }
     }
 
-    /// Whoever sleeps has armed for the streams as they were, and must do so again.
-    pub fn change_streams(&mut self, change: impl FnOnce(&mut Streams)) {
+    /// A waiter has armed the CQ to suit the streams as they were, so it is woken to arm it again.
+    pub fn change_streams(&mut self, change: impl FnOnce(&mut StreamCounts)) {
         let was_solicited_only = self.streams.solicited_only();
         change(&mut self.streams);
         if was_solicited_only != self.streams.solicited_only() {
-            self.refresh();
-            self.set_ringing(self.ringing || self.waiter.is_some());
+            self.sync_descriptors();
+            self.set_readable(self.is_readable || self.waiter.is_some());
         }
     }
 
-    pub fn set_ringing(&mut self, ringing: bool) {
-        match &self.bell {
-            Some(bell) if ringing && !self.ringing => bell.ring(),
-            Some(bell) if !ringing && self.ringing => bell.silence(),
+    pub fn set_readable(&mut self, is_readable: bool) {
+        match &self.eventfd {
+            Some(eventfd) if is_readable && !self.is_readable => eventfd.set(),
+            Some(eventfd) if !is_readable && self.is_readable => eventfd.clear(),
             _ => {}
         }
-        self.ringing = ringing;
+        self.is_readable = is_readable;
     }
 
-    /// Runs before each unlock but that of the common dequeue.
-    pub fn publish(&mut self) {
+    /// Wakes the waiter or the CNO if it is due, and decides whether dequeues may be direct. Runs
+    /// before each unlock but that of a direct dequeue.
+    pub fn before_unlock(&mut self) {
         if self.discards {
             self.backlog = Backlog::default();
         }
         let wakes = match self.waiter {
-            Some(threshold) => self.evicted || self.satisfies(threshold),
-            None => self.listed && self.satisfies(1),
+            Some(threshold) => self.was_unwaitable || self.satisfies(threshold),
+            None => self.is_watched && self.satisfies(1),
         };
         if wakes {
-            self.set_ringing(true);
+            self.set_readable(true);
         }
         self.direct = self.len() == 0
             && self.waiter.is_none()
             && !self.counting
             && !self.has_descriptor()
-            && self.reaper.source().is_some();
-        self.direct_end = if self.direct { self.reaper.end() } else { 0 };
+            && self.poller.cq().is_some();
+        self.direct_end = if self.direct { self.poller.batch_len() } else { 0 };
     }
 
     /// Changes the CNO and returns the one before. On failure nothing has changed.
-    pub fn join(&mut self, cno: Option<Used<Cno<T>>>, evd: Handle) -> Result<Option<Used<Cno<T>>>> {
-        if Used::raw_or_null(cno.as_ref()) == Used::raw_or_null(self.cno.as_ref()) {
+    pub fn set_cno(
+        &mut self,
+        cno: Option<InUse<Cno<T>>>,
+        evd: Handle,
+    ) -> Result<Option<InUse<Cno<T>>>> {
+        if cno.as_ref().map(|new| new.handle()) == self.cno.as_ref().map(|old| old.handle()) {
             return Ok(None);
         }
         if let Some(new) = &cno {
@@ -236,53 +249,55 @@ impl<T: Transport> Queue<T> {
         if let Some(old) = &old {
             old.remove(&self.descriptors());
         }
-        self.listed = false;
-        self.relist(evd);
+        self.is_watched = false;
+        self.update_cno_interest(evd);
         Ok(old)
     }
 
-    /// A CNO hears of an EVD only while that is enabled and nobody waits on it.
-    pub fn relist(&mut self, evd: Handle) {
+    /// A CNO watches an EVD only while that is enabled and nobody waits on it.
+    pub fn update_cno_interest(&mut self, evd: Handle) {
         let Some(cno) = &self.cno else { return };
-        let listed = self.enabled && self.waiter.is_none();
-        if listed != self.listed {
-            cno.listen(evd, &self.descriptors(), listed);
-            self.listed = listed;
-            self.refresh();
+        let is_watched = self.enabled && self.waiter.is_none();
+        if is_watched != self.is_watched {
+            cno.watch(evd, &self.descriptors(), is_watched);
+            self.is_watched = is_watched;
+            self.sync_descriptors();
         }
     }
 
-    /// Makes our descriptors readable if and only if there is a notifying event, and says which.
-    pub fn refresh(&mut self) -> bool {
-        if !self.listed {
+    /// Makes our descriptors readable if and only if there is a notifying event, and returns
+    /// whether there is one.
+    pub fn sync_descriptors(&mut self) -> bool {
+        if !self.is_watched {
             return false;
         }
         if !self.satisfies(1) {
-            self.collect();
+            self.drain_cq();
         }
         if !self.satisfies(1) {
             self.acknowledge();
-            self.arm(Sleeper::Descriptor);
+            self.arm(WaitMode::Descriptor);
         }
         let triggers = self.satisfies(1);
-        self.set_ringing(triggers);
+        self.set_readable(triggers);
         triggers
     }
 
     /// Consumes the completion queue's notifications. A descriptor that has failed would wake the CNO
     /// for ever, so it leaves the CNO's set.
     fn acknowledge(&mut self) {
-        let (Some(source), Some(cno)) = (self.reaper.source(), &self.cno) else { return };
-        if self.notifier == Notifier::Working && source.acknowledge() == Notifier::Failed {
-            cno.remove(&[Some(source.descriptor())]);
+        let (Some(cq), Some(cno)) = (self.poller.cq(), &self.cno) else { return };
+        if self.notifier == Notifier::Working && cq.acknowledge() == Notifier::Failed {
+            cno.remove(&[Some(cq.descriptor())]);
             self.notifier = Notifier::Failed;
         }
     }
 
-    /// After a dequeue. A CNO wait checks for itself, but a consumer's poll(2) trusts the descriptor.
-    pub fn keep_descriptor_true(&mut self) {
+    /// After a dequeue. A consumer that polls the CNO's descriptor must not find it readable with no
+    /// event. `dat_cno_wait` needs no such care, because it asks the EVD.
+    pub fn sync_consumers_descriptor(&mut self) {
         if self.has_descriptor() {
-            self.refresh();
+            self.sync_descriptors();
         }
     }
 
@@ -291,8 +306,8 @@ impl<T: Transport> Queue<T> {
     }
 
     fn descriptors(&self) -> [Option<BorrowedFd<'_>>; 2] {
-        let bell = self.bell.as_ref().map(|bell| bell.as_fd());
-        let source = self.reaper.source().filter(|_| self.notifier == Notifier::Working);
-        [bell, source.map(|source| source.descriptor())]
+        let eventfd = self.eventfd.as_ref().map(|eventfd| eventfd.as_fd());
+        let cq = self.poller.cq().filter(|_| self.notifier == Notifier::Working);
+        [eventfd, cq.map(|cq| cq.descriptor())]
     }
 }

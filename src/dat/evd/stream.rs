@@ -1,145 +1,146 @@
-//! An endpoint's link to the EVD that takes the completions of one of its queues.
+//! Event streams: each joins one of an endpoint's work queues to the EVD that takes its completions.
 #![forbid(unsafe_code)]
 
 use std::sync::{Arc, Weak};
 
-use dat_sys::*;
+use enum_map::{Enum, EnumMap};
 
-use super::Evd;
+use super::{Evd, cq_poller::SrqUser};
 use crate::{
     dat::{
         ep::Ep,
         event::Event,
-        object::{FREED, Used},
-        ring::Ring,
+        object::InUse,
+        ring::{QueueKind, WorkRing},
         srq::Srq,
     },
-    error::{Error, Result, ensure},
-    transport::Transport,
+    error::{Conflict, Error, Resource, Result, ensure},
+    transport::{CompletionFlags, Flush, Transport},
 };
 
-/// Who decides which completions of a stream wake a sleeper.
-#[derive(Clone, Copy)]
-enum Mode {
-    /// The waiter, by its threshold.
+/// What decides whether a stream's completion wakes a waiter.
+#[derive(Clone, Copy, Enum)]
+pub enum Notification {
+    /// The flags of the post.
+    Unsignalled,
+    /// The flags of the peer's send.
+    Solicited,
+    /// The waiter's threshold.
     Threshold,
-    /// The poster, with `DAT_COMPLETION_UNSIGNALLED_FLAG`.
-    Poster,
-    /// The peer, with `DAT_COMPLETION_SOLICITED_WAIT_FLAG`.
-    Peer,
 }
 
-/// How many streams of each mode feed an EVD.
+/// How many streams of each kind of notification feed an EVD.
 #[derive(Default)]
-pub struct Streams([usize; 3]);
+pub struct StreamCounts(EnumMap<Notification, usize>);
 
-impl Streams {
-    fn has(&self, mode: Mode) -> bool {
-        self.0[mode as usize] > 0
+impl StreamCounts {
+    fn has(&self, notification: Notification) -> bool {
+        self.0[notification] > 0
     }
 
-    /// With any other stream on the EVD, every completion must wake us.
+    /// Whether the CQ may be armed for solicited completions alone.
     pub fn solicited_only(&self) -> bool {
-        self.has(Mode::Peer) && !self.has(Mode::Poster) && !self.has(Mode::Threshold)
+        use Notification::*;
+        self.has(Solicited) && !self.has(Unsignalled) && !self.has(Threshold)
     }
 
     pub fn check_threshold(&self, threshold: usize) -> Result<()> {
-        let refuse = |mode, why| ensure(threshold == 1 || !self.has(mode), Error::state(why));
-        refuse(Mode::Poster, DAT_INVALID_STATE_EVD_CONFIG_NOTIFY)?;
-        refuse(Mode::Peer, DAT_INVALID_STATE_EVD_CONFIG_SOLICITED)
-    }
-
-    pub fn configuration(&self) -> DAT_EVD_STATE {
-        let modes = [
-            (Mode::Poster, DAT_EVD_STATE_CONFIG_NOTIFY),
-            (Mode::Peer, DAT_EVD_STATE_CONFIG_SOLICITED),
-            (Mode::Threshold, DAT_EVD_STATE_CONFIG_THRESHOLD),
-        ];
-        modes.into_iter().find(|&(mode, _)| self.has(mode)).map_or(0, |(_, state)| state)
-    }
-}
-
-pub struct Stream<T: Transport> {
-    pub evd: Used<Evd<T>>,
-    mode: Mode,
-}
-
-impl<T: Transport> Stream<T> {
-    /// `flags` are the endpoint's completion flags for this queue.
-    pub fn new(evd: Arc<Evd<T>>, flags: DAT_COMPLETION_FLAGS) -> Result<Self> {
-        let mode = match flags {
-            _ if flags & DAT_COMPLETION_UNSIGNALLED_FLAG != 0 => Mode::Poster,
-            _ if flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG != 0 => Mode::Peer,
-            _ => Mode::Threshold,
+        let refuse = |notification, conflict| {
+            ensure(threshold == 1 || !self.has(notification), Error::InvalidState(conflict))
         };
-        let evd = Used::new(evd)?;
-        evd.lock().change_streams(|streams| streams.0[mode as usize] += 1);
-        Ok(Self { evd, mode })
+        refuse(Notification::Unsignalled, Conflict::EvdNotifies)?;
+        refuse(Notification::Solicited, Conflict::EvdSolicited)
     }
 
+    /// The one kind that a query reports: the first that any stream has.
+    pub fn reported(&self) -> Option<Notification> {
+        self.0.iter().find(|(_, count)| **count > 0).map(|(notification, _)| notification)
+    }
+}
+
+pub struct EventStream<T: Transport> {
+    pub evd: InUse<Evd<T>>,
+    notification: Notification,
+}
+
+impl<T: Transport> EventStream<T> {
+    /// `flags` are the endpoint's completion flags for this queue.
+    pub fn new(evd: Arc<Evd<T>>, flags: CompletionFlags) -> Result<Self> {
+        let notification = match flags {
+            _ if flags.has(CompletionFlags::UNSIGNALLED) => Notification::Unsignalled,
+            _ if flags.solicited() => Notification::Solicited,
+            _ => Notification::Threshold,
+        };
+        let evd = InUse::new(evd)?;
+        evd.lock().change_streams(|streams| streams.0[notification] += 1);
+        Ok(Self { evd, notification })
+    }
+
+    /// Whether the consumer gave no EVD for this queue, so that its events are thrown away.
     pub fn discards(&self) -> bool {
         self.evd.lock().discards
     }
 
-    pub fn completions(&self) -> Result<Arc<T::Completions>> {
-        self.evd.lock().reaper.source().cloned().ok_or(FREED)
+    pub fn cq(&self) -> Result<Arc<T::Cq>> {
+        self.evd.lock().poller.cq().cloned().ok_or(Error::FREED)
     }
 
-    /// Makes the ring of a new channel's queue, whose completions the EVD then recognises.
-    pub fn open_ring(&self, depth: u32, has_hidden: bool, ep: &Ep<T>) -> Result<Arc<Ring<T>>> {
+    /// Makes the ring of a new QP's queue, whose completions the EVD then recognises.
+    pub fn open_ring(&self, kind: QueueKind, depth: u32, ep: &Ep<T>) -> Result<Arc<WorkRing<T>>> {
         let mut queue = self.evd.lock();
         let more = (queue.length + depth) as usize;
         queue.make_room(more)?;
-        let ring = queue.reaper.admit(|tag| Ring::new(tag, depth, has_hidden, ep))?;
-        queue.promised += depth as usize;
+        let ring = queue.poller.add_ring(|prefix| WorkRing::new(prefix, kind, depth, ep))?;
+        queue.reserved += depth as usize;
         Ok(ring)
     }
 
-    /// Once the ring's channel is gone: reports what the transport did, then flushes the rest.
-    pub fn close_ring(&self, ring: &Ring<T>, was_flushed: bool) {
+    /// For a ring whose QP is gone: queues the events of its completions, and flushes the rest.
+    pub fn close_ring(&self, ring: &WorkRing<T>, flush: Flush) {
         let queue = &mut *self.evd.lock();
-        queue.collect();
-        queue.reaper.flush(ring, was_flushed, &mut queue.backlog);
-        queue.dismiss(ring);
+        queue.drain_cq();
+        queue.poller.flush(ring, flush, &mut queue.backlog);
+        queue.remove_ring(ring);
     }
 
-    /// For a channel that never started: its work goes back to the endpoint, with no event.
-    pub fn abandon_ring(&self, ring: &Ring<T>) {
-        self.evd.lock().dismiss(ring);
+    /// For a ring whose connection never began. Its work gets no events: the endpoint still has it.
+    pub fn abandon_ring(&self, ring: &WorkRing<T>) {
+        self.evd.lock().remove_ring(ring);
     }
 
-    /// Receives from `srq` that complete on this channel are the endpoint's.
-    pub fn open_shared(&self, channel: u32, srq: Arc<Srq<T>>, ep: Weak<Ep<T>>) {
-        self.evd.lock().reaper.shared.insert(channel, (srq, ep));
+    /// From now on, receives from `srq` that complete on this QP belong to `ep`.
+    pub fn add_srq_user(&self, qp_num: u32, srq: Arc<Srq<T>>, ep: Weak<Ep<T>>) {
+        self.evd.lock().poller.srq_users.insert(qp_num, SrqUser { srq, ep });
     }
 
-    /// Once the channel is gone. By then another may have got its number.
-    pub fn close_shared(&self, channel: u32, ep: &Weak<Ep<T>>) {
+    /// For a QP that is gone: queues the events of its last receives, and forgets it.
+    pub fn remove_srq_user(&self, qp_num: u32, ep: &Weak<Ep<T>>) {
         let mut queue = self.evd.lock();
-        queue.collect();
-        if queue.reaper.shared.get(&channel).is_some_and(|(_, owner)| owner.ptr_eq(ep)) {
-            queue.reaper.shared.remove(&channel);
+        queue.drain_cq();
+        // Another endpoint's new QP may have got the number already.
+        if queue.poller.srq_users.get(&qp_num).is_some_and(|user| user.ep.ptr_eq(ep)) {
+            queue.poller.srq_users.remove(&qp_num);
         }
     }
 
-    /// Queues the flush of an operation that never reached a channel.
+    /// Queues the flush of an operation that never reached a QP.
     pub fn flush(&self, event: Event) {
-        self.evd.lock().push(event, true);
+        self.evd.lock().push(event);
     }
 
-    /// For a post after the connection's end. A consumer that goes on posting and never dequeues is
-    /// stopped `depth` events past the EVD's length.
+    /// Queues the flush of a post on a disconnected endpoint. A consumer that goes on posting and
+    /// never dequeues is stopped `depth` events past the EVD's length.
     pub fn flush_post(&self, event: Event, depth: u32) -> Result<()> {
         let mut queue = self.evd.lock();
-        ensure(queue.len() < (queue.length + depth) as usize, Error::resources(DAT_RESOURCE_TEVD))?;
+        ensure(queue.len() < (queue.length + depth) as usize, Error::out_of(Resource::Cq))?;
         queue.make_room(1)?;
-        queue.push(event, true);
+        queue.push(event);
         Ok(())
     }
 }
 
-impl<T: Transport> Drop for Stream<T> {
+impl<T: Transport> Drop for EventStream<T> {
     fn drop(&mut self) {
-        self.evd.lock().change_streams(|streams| streams.0[self.mode as usize] -= 1);
+        self.evd.lock().change_streams(|streams| streams.0[self.notification] -= 1);
     }
 }

@@ -1,92 +1,85 @@
 //! `dat_evd_wait`.
 //!
-//! Every change to the queue is made under its lock and makes the bell readable if the waiter's
-//! condition now holds. The bell is cleared only under that lock, so a wake-up cannot fall between
-//! the waiter's last look and its sleep.
+//! Every change to the queue is made under its lock and makes the eventfd readable if the waiter's
+//! condition now holds. The eventfd is cleared only under that lock, so a wake-up cannot fall between
+//! the waiter's last check and its sleep.
 #![forbid(unsafe_code)]
 
 use std::{
-    mem::MaybeUninit,
     os::fd::{AsFd, BorrowedFd},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use dat_sys::*;
-
-use super::{Evd, Queue, WAITED_ON};
+use super::{Evd, EvdQueue, HAS_WAITER};
 use crate::{
     dat::{
-        count, deadline,
+        Timeout,
+        counters::EvdCounter,
+        deadline,
         event::Event,
-        object::FREED,
+        object::Object,
         wait::{DESCRIPTORS, Wait, Woken},
         within,
     },
-    error::{Error, Result, ensure},
+    error::{Conflict, Error, Param, Result, ensure},
     handle::Handle,
-    sys::Bell,
-    transport::{Completions, Sleep, Sleeper, Transport},
+    sys::EventFd,
+    transport::{Cq, Sleep, Transport, WaitMode},
 };
 
-const UNWAITABLE: Error = Error::state(DAT_INVALID_STATE_EVD_UNWAITABLE);
+const UNWAITABLE: Error = Error::InvalidState(Conflict::EvdUnwaitable);
 
-pub enum Began<T: Transport> {
-    Over(Waited),
+pub enum WaitStart<T: Transport> {
+    Over(WaitResult),
     Blocked(EvdWait<T>),
 }
 
 /// How a wait ended.
-pub struct Waited {
-    evd: Handle,
-    event: Result<Event>,
+pub struct WaitResult {
+    pub event: Result<Event>,
     /// How many events remain, after a timeout too.
-    pub more: DAT_COUNT,
+    pub remaining: usize,
 }
 
-impl Waited {
-    pub fn write(self, out: &mut MaybeUninit<DAT_EVENT>) -> Result<()> {
-        self.event.map(|event| event.write(self.evd, out))
-    }
-}
-
-/// A thread's place as the EVD's one waiter.
+/// The wait of the EVD's one waiter.
 pub struct EvdWait<T: Transport> {
     evd: Arc<Evd<T>>,
     threshold: usize,
     deadline: Option<Instant>,
-    bell: Arc<Bell>,
+    eventfd: Arc<EventFd>,
     /// While the thread sleeps, on an EVD that takes completions.
-    sleep: Option<<T::Completions as Completions>::Sleep>,
+    sleep: Option<<T::Cq as Cq>::Sleep>,
     is_over: bool,
 }
 
 impl<T: Transport> Evd<T> {
     /// Takes one event from the EVD that `handle` names, once `threshold` are queued.
-    pub fn wait(handle: Handle, timeout: DAT_TIMEOUT, threshold: DAT_COUNT) -> Result<Began<T>> {
+    pub fn wait(handle: Handle, timeout: Timeout, threshold: i32) -> Result<WaitStart<T>> {
         Self::with_queue(handle, |evd, queue| {
-            let threshold = within(threshold, 1..=queue.length).ok_or(Error::argument(3))? as usize;
-            ensure(queue.waiter.is_none(), WAITED_ON)?;
+            let threshold = within(threshold, 1..=queue.length)
+                .ok_or(Error::Invalid(Param::Threshold))? as usize;
+            ensure(queue.waiter.is_none(), HAS_WAITER)?;
             ensure(queue.waitable, UNWAITABLE)?;
             queue.streams.check_threshold(threshold)?;
             if queue.counting {
-                evd.counters.add(DCNT_EVD_WAIT, 1);
+                evd.counters.add(EvdCounter::Wait, 1);
             }
             if queue.len() < threshold {
-                queue.collect();
+                queue.drain_cq();
             }
-            if queue.len() >= threshold || timeout == 0 {
-                return Ok(Began::Over(queue.end_wait(handle, threshold, Ok(()))));
+            if queue.len() >= threshold || timeout == Some(Duration::ZERO) {
+                return Ok(WaitStart::Over(queue.end_wait(handle, threshold, Ok(()))));
             }
-            let (evd, bell) = handle.object().zip(queue.bell.clone()).ok_or(FREED)?;
+            let (evd, eventfd) = handle.object().zip(queue.eventfd.clone()).ok_or(Error::FREED)?;
             queue.waiter = Some(threshold);
-            queue.relist(handle);
+            queue.update_cno_interest(handle);
             let deadline = deadline(timeout);
-            Ok(Began::Blocked(EvdWait {
+            Ok(WaitStart::Blocked(EvdWait {
                 evd,
                 threshold,
                 deadline,
-                bell,
+                eventfd,
                 sleep: None,
                 is_over: false,
             }))
@@ -94,18 +87,18 @@ impl<T: Transport> Evd<T> {
     }
 }
 
-impl<T: Transport> Queue<T> {
+impl<T: Transport> EvdQueue<T> {
     /// Takes an event only if the wait has `ended` well and the threshold is met.
-    fn end_wait(&mut self, evd: Handle, threshold: usize, ended: Result<()>) -> Waited {
+    fn end_wait(&mut self, evd: Handle, threshold: usize, ended: Result<()>) -> WaitResult {
         let event = ended.and_then(|()| {
             let enough = self.len() >= threshold;
-            enough.then(|| self.pop()).flatten().ok_or(Error::TIMED_OUT)
+            enough.then(|| self.pop()).flatten().ok_or(Error::TimedOut)
         });
-        (self.waiter, self.evicted) = (None, false);
-        let more = count(self.len());
-        self.relist(evd);
-        self.keep_descriptor_true();
-        Waited { evd, event, more }
+        (self.waiter, self.was_unwaitable) = (None, false);
+        let remaining = self.len();
+        self.update_cno_interest(evd);
+        self.sync_consumers_descriptor();
+        WaitResult { event, remaining }
     }
 }
 
@@ -115,41 +108,41 @@ impl<T: Transport> EvdWait<T> {
     }
 
     /// Whether the sleep is to go on, because the thread woke only to do the transport's work.
-    fn sleeps_on(&mut self, woken: Woken) -> bool {
+    fn keeps_sleeping(&mut self, woken: Woken) -> bool {
         let Some(sleep) = &mut self.sleep else { return false };
-        let [rang, readable @ ..] = woken.unwrap_or_default();
+        let [is_signalled, readable @ ..] = woken.unwrap_or_default();
         sleep.wake(readable);
-        woken.is_ok() && !rang && !sleep.is_notified() && !self.is_late()
+        woken.is_ok() && !is_signalled && !sleep.is_notified() && !self.is_late()
     }
 
     /// After a sleep: how the wait ends, if it does.
-    fn look(&self, queue: &mut Queue<T>, slept: Result<()>) -> Option<Result<()>> {
-        if queue.bell.is_none() {
-            return Some(Err(Error::ABORTED));
-        } else if queue.evicted {
+    fn check_end(&self, queue: &mut EvdQueue<T>, slept: Result<()>) -> Option<Result<()>> {
+        if queue.eventfd.is_none() {
+            return Some(Err(Error::Aborted));
+        } else if queue.was_unwaitable {
             return Some(Err(UNWAITABLE));
         }
-        queue.collect();
+        queue.drain_cq();
         let satisfied = queue.satisfies(self.threshold);
         if queue.counting {
-            self.evd.counters.add(DCNT_EVD_WAIT_BLOCKED, 1);
-            self.evd.counters.add(DCNT_EVD_WAIT_NOTIFY, satisfied.into());
+            self.evd.counters.add(EvdCounter::WaitBlocked, 1);
+            self.evd.counters.add(EvdCounter::WaitNotify, satisfied.into());
         }
         match slept {
             _ if satisfied || self.is_late() => Some(Ok(())),
             Ok(()) => None,
             // As on the stock provider, a signal interrupts only a wait for completions.
-            Err(Error::INTERRUPTED) if !self.evd.has_completions() => None,
+            Err(Error::Interrupted) if !self.evd.has_completions() => None,
             Err(_) => Some(slept),
         }
     }
 }
 
 impl<T: Transport> Wait for EvdWait<T> {
-    type Outcome = Waited;
+    type Outcome = WaitResult;
 
-    fn step(&mut self, woken: Option<Woken>) -> Option<Waited> {
-        if woken.is_some_and(|woken| self.sleeps_on(woken)) {
+    fn step(&mut self, woken: Option<Woken>) -> Option<WaitResult> {
+        if woken.is_some_and(|woken| self.keeps_sleeping(woken)) {
             return None;
         }
         let mut slept = woken.map(|woken| woken.map(drop));
@@ -157,20 +150,21 @@ impl<T: Transport> Wait for EvdWait<T> {
             self.sleep = None;
             let mut queue = self.evd.lock();
             // The EVD may have been freed or made unwaitable even before the first sleep.
-            let must_look = slept.is_some() || queue.bell.is_none() || queue.evicted;
-            let ended = must_look.then(|| self.look(&mut queue, slept.unwrap_or(Ok(())))).flatten();
+            let must_check = slept.is_some() || queue.eventfd.is_none() || queue.was_unwaitable;
+            let ended =
+                must_check.then(|| self.check_end(&mut queue, slept.unwrap_or(Ok(())))).flatten();
             let ended = ended.or_else(|| {
-                queue.arm(Sleeper::Caller);
+                queue.arm(WaitMode::Caller);
                 queue.satisfies(self.threshold).then_some(Ok(()))
             });
             if let Some(ended) = ended {
                 self.is_over = true;
-                return Some(queue.end_wait(self.evd.core.handle, self.threshold, ended));
+                return Some(queue.end_wait(self.evd.handle(), self.threshold, ended));
             }
-            queue.set_ringing(false);
-            let source = queue.reaper.source().cloned();
+            queue.set_readable(false);
+            let cq = queue.poller.cq().cloned();
             drop(queue);
-            self.sleep = source.map(Completions::begin_sleep);
+            self.sleep = cq.map(Cq::begin_sleep);
             if !self.sleep.as_mut().is_some_and(Sleep::is_notified) {
                 return None;
             }
@@ -180,7 +174,7 @@ impl<T: Transport> Wait for EvdWait<T> {
 
     fn descriptors(&self) -> [Option<BorrowedFd<'_>>; DESCRIPTORS] {
         let [first, second] = self.sleep.as_ref().map_or([None; 2], Sleep::descriptors);
-        [Some(self.bell.as_fd()), first, second]
+        [Some(self.eventfd.as_fd()), first, second]
     }
 
     fn deadline(&self) -> Option<Instant> {
@@ -192,7 +186,7 @@ impl<T: Transport> Drop for EvdWait<T> {
     fn drop(&mut self) {
         self.sleep = None;
         if !self.is_over {
-            self.evd.lock().end_wait(self.evd.core.handle, self.threshold, Err(Error::ABORTED));
+            self.evd.lock().end_wait(self.evd.handle(), self.threshold, Err(Error::Aborted));
         }
     }
 }

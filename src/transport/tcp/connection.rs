@@ -14,40 +14,42 @@ use std::{
     time::Instant,
 };
 
+use iwarp::{
+    mpa::{MpaConfig, Negotiated, Role, Rtr},
+    stream::{
+        BufferPool, End, Step, Stream, StreamIo, WqeRing,
+        memory::{Readable, Registrations, Writable},
+    },
+};
 use rustix::{event::epoll::EventFlags, io::Errno, net::Shutdown};
 use rustix_futex_sync::{Mutex, RwLockReadGuard};
 
 use super::{
     burst::{Burst, SMALL},
-    completions::{Entry, Promise},
+    cq::{Cqe, Reservation},
     dial::{Dial, Next},
     engine::{Engine, Source},
-    limits::{PROBE_EVERY, READY_AGAIN, RESPONDER_HOLD},
+    limits::{PROBE_EVERY, RESPONDER_HOLD, RTR_REPEAT_AFTER},
     linger::linger,
-    listener::Offer,
-    shared_queue::SharedQueue,
+    listener::PendingRequest,
     socket::{Delivery, Socket},
-    stream::{
-        End, Host, Pool, Ring, Step, Stream,
-        memory::{Grants, Readable, Writable},
-    },
-    wire::handshake::{Ready, Role, Terms, Wishes},
+    srq::Srq,
 };
-use crate::transport::{ChannelEvent, Observer, Outcome};
+use crate::transport::{CmEvent, EventHandler, Outcome};
 
 pub struct Connection {
     pub engine: Arc<Engine>,
     pub token: u32,
-    pub requests: Promise,
-    pub receives: Arc<Promise>,
-    pub shared: Option<SharedQueue>,
-    pub observer: Observer<ChannelEvent>,
-    pub wishes: Wishes,
+    pub requests: Reservation,
+    pub receives: Arc<Reservation>,
+    pub shared: Option<Srq>,
+    pub handler: EventHandler<CmEvent>,
+    pub config: MpaConfig,
     pub local_port: AtomicU16,
-    pub state: Mutex<State>,
+    pub state: Mutex<ConnectionState>,
 }
 
-pub struct State {
+pub struct ConnectionState {
     pub phase: Phase,
     pub stream: Stream,
     pub burst: Burst,
@@ -57,28 +59,28 @@ pub enum Phase {
     /// Made to connect.
     Idle(Socket),
     /// Made to accept.
-    Offered(Arc<Offer>),
+    Requested(Arc<PendingRequest>),
     /// The socket is in the control set.
     Dialing(Socket, Box<Dial>),
     /// The socket is in the data set.
-    Open(Link),
-    /// The observer has been told, or will be. Work stays queued until the stop.
+    Open(Established),
+    /// The handler has been told, or will be. Work stays queued until the disconnect.
     Ended,
     Stopped,
 }
 
-pub struct Link {
+pub struct Established {
     socket: Socket,
     peer: SocketAddr,
-    terms: Terms,
-    /// The observer knows of the connection. Until then nothing is read, so that no completion
+    negotiated: Negotiated,
+    /// The handler knows of the connection. Until then nothing is read, so that no completion
     /// comes before the event.
-    announced: bool,
-    timers: Timers,
+    is_reported: bool,
+    timers: Deadlines,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Timers {
+struct Deadlines {
     /// When to act if no frame has come yet.
     first_frame: Option<Instant>,
     /// When to ask whether what we wrote is being acknowledged.
@@ -91,58 +93,58 @@ impl Connection {
     #[inline]
     pub fn drive(
         &self,
-        state: &mut State,
-        work: impl FnOnce(&mut Stream, &Surroundings<'_>) -> Step<usize>,
+        state: &mut ConnectionState,
+        work: impl FnOnce(&mut Stream, &ConnectionIo<'_>) -> Step<usize>,
     ) -> usize {
-        let State { phase: Phase::Open(link), stream, .. } = state else { return 0 };
-        let host = self.surroundings(Some(&link.socket));
-        let moved = work(stream, &host).and_then(|moved| {
-            let can_send = stream.has_output() && !stream.wants_room();
-            let sent = if can_send { stream.transmit(&host)? } else { 0 };
-            stream.flush_stranded_requests(&host);
+        let ConnectionState { phase: Phase::Open(open), stream, .. } = state else { return 0 };
+        let io = self.io(Some(&open.socket));
+        let moved = work(stream, &io).and_then(|moved| {
+            let can_send = stream.has_output() && !stream.wants_writable();
+            let sent = if can_send { stream.transmit(&io)? } else { 0 };
+            stream.flush_requests_if_closed(&io);
             Ok((moved, sent))
         });
-        drop(host);
-        let settled = moved.and_then(|(moved, sent)| {
-            self.settle(link, stream, sent > 0)?;
+        drop(io);
+        let updated = moved.and_then(|(moved, sent)| {
+            self.update_interest(open, stream, sent > 0)?;
             Ok(moved + sent)
         });
-        settled.unwrap_or_else(|end| {
+        updated.unwrap_or_else(|end| {
             self.end(state, &end);
             0
         })
     }
 
     #[inline]
-    fn settle(&self, link: &mut Link, stream: &Stream, has_sent: bool) -> Step {
-        let mut timers = link.timers;
-        if (has_sent || stream.wants_room()) && timers.delivery.is_none() {
+    fn update_interest(&self, open: &mut Established, stream: &Stream, has_sent: bool) -> Step {
+        let mut timers = open.timers;
+        if (has_sent || stream.wants_writable()) && timers.delivery.is_none() {
             timers.delivery = Some(Instant::now() + PROBE_EVERY);
         }
-        if stream.has_heard() {
+        if stream.has_received() {
             timers.first_frame = None;
         }
-        if timers != link.timers {
-            link.timers = timers;
+        if timers != open.timers {
+            open.timers = timers;
             self.schedule(timers);
         }
         let mut interest = EventFlags::empty();
-        if link.announced && !stream.has_read_all() {
+        if open.is_reported && !stream.has_read_all() {
             interest = if stream.wants_input() { EventFlags::IN } else { EventFlags::RDHUP };
         }
-        interest.set(EventFlags::OUT, stream.wants_room());
-        link.socket.watch(self.engine.data_set(), self.token, interest).map_err(lost)
+        interest.set(EventFlags::OUT, stream.wants_writable());
+        open.socket.watch(self.engine.data_set(), self.token, interest).map_err(lost)
     }
 
-    fn schedule(&self, timers: Timers) {
+    fn schedule(&self, timers: Deadlines) {
         let due = [timers.first_frame, timers.delivery];
         self.engine.schedule(self.token, due.into_iter().flatten().min());
     }
 
     /// A request of `length` bytes has been posted.
     #[inline]
-    pub fn submit(&self, state: &mut State, length: u32) {
-        if state.stream.wants_room() {
+    pub fn submit(&self, state: &mut ConnectionState, length: u32) {
+        if state.stream.wants_writable() {
             return state.burst.join();
         }
         let postponed = length <= SMALL && state.burst.postpones(Instant::now());
@@ -155,17 +157,21 @@ impl Connection {
         }
     }
 
-    /// A receive has been posted, here or to the shared queue.
+    /// A receive has been posted, here or to the SRQ.
     #[inline]
-    pub fn resume(&self, state: &mut State) -> usize {
-        if !state.stream.is_starved() {
+    pub fn resume(&self, state: &mut ConnectionState) -> usize {
+        if !state.stream.awaits_receive() {
             return 0;
         }
-        self.drive(state, |stream, host| stream.resume(host).map(|()| 0))
+        self.drive(state, |stream, io| stream.resume(io).map(|()| 0))
     }
 
     /// Takes the next step towards a connection. An error is for the caller to report.
-    pub fn dial(self: &Arc<Self>, state: &mut State, now: Instant) -> Result<(), ChannelEvent> {
+    pub fn dial(
+        self: &Arc<Self>,
+        state: &mut ConnectionState,
+        now: Instant,
+    ) -> Result<(), CmEvent> {
         let Phase::Dialing(socket, dial) = &mut state.phase else { return Ok(()) };
         let (next, set) = (dial.advance(socket, now), self.engine.control_set());
         if let Ok(address) = socket.local_address() {
@@ -174,9 +180,9 @@ impl Connection {
         let next = match next {
             Next::Await(interest) => match socket.watch(set, self.token, interest) {
                 Ok(()) => return Ok(()),
-                Err(error) => Err(ChannelEvent::Broken(format!("cannot watch a socket: {error}"))),
+                Err(error) => Err(CmEvent::Broken(format!("cannot watch a socket: {error}"))),
             },
-            Next::Rest(until) => {
+            Next::Pause(until) => {
                 socket.unwatch(set);
                 self.engine.schedule(self.token, Some(until));
                 return Ok(());
@@ -189,42 +195,43 @@ impl Connection {
             return Ok(());
         };
         let reply = next?;
-        match self.wishes.conclude(&reply) {
-            Ok(terms) => self.open(state, (socket, dial.peer), terms, reply.private_data),
+        match self.config.negotiate(&reply) {
+            Ok(negotiated) => self.open(state, (socket, dial.peer), negotiated, reply.private_data),
             Err(cause) => {
-                linger(&self.engine, socket, cause.encode(&[], self.wishes.crc || reply.crc));
-                return Err(ChannelEvent::Broken(format!("the peer's reply holds {cause}")));
+                linger(&self.engine, socket, cause.encode(&[], self.config.crc || reply.crc));
+                return Err(CmEvent::Broken(format!("the peer's reply holds {cause}")));
             }
         }
         Ok(())
     }
 
-    /// The MPA exchange is over.
+    /// Starts the stream, once the MPA exchange is over.
     pub fn open(
         self: &Arc<Self>,
-        state: &mut State,
+        state: &mut ConnectionState,
         (socket, peer): (Socket, SocketAddr),
-        terms: Terms,
+        negotiated: Negotiated,
         data: Vec<u8>,
     ) {
         socket.unpace_if_local();
-        let patience = match (terms.role, terms.ready) {
-            (Role::Initiator, ready) => (ready == Some(Ready::Write)).then_some(READY_AGAIN),
+        let timeout = match (negotiated.role, negotiated.rtr) {
+            (Role::Initiator, rtr) => (rtr == Some(Rtr::Write)).then_some(RTR_REPEAT_AFTER),
             // The initiator may be stopped for any length of time. Keepalive finds a dead host.
             (Role::Responder, Some(_)) => None,
             (Role::Responder, None) => Some(RESPONDER_HOLD),
         };
-        let first_frame = patience.map(|patience| Instant::now() + patience);
-        let timers = Timers { first_frame, ..Timers::default() };
-        state.phase = Phase::Open(Link { socket, peer, terms, announced: false, timers });
-        state.stream.start(terms);
+        let first_frame = timeout.map(|timeout| Instant::now() + timeout);
+        let timers = Deadlines { first_frame, ..Deadlines::default() };
+        state.phase =
+            Phase::Open(Established { socket, peer, negotiated, is_reported: false, timers });
+        state.stream.start(negotiated);
         self.schedule(timers);
         let this = self.clone();
         self.engine.defer(move || {
-            this.observer.notify(ChannelEvent::Established(data));
+            this.handler.notify(CmEvent::Established(data));
             let mut state = this.state.lock();
-            if let Phase::Open(link) = &mut state.phase {
-                link.announced = true;
+            if let Phase::Open(open) = &mut state.phase {
+                open.is_reported = true;
             }
             this.drive(&mut state, |_, _| Ok(0));
         });
@@ -232,71 +239,71 @@ impl Connection {
     }
 
     #[cold]
-    fn end(&self, state: &mut State, end: &End) {
+    fn end(&self, state: &mut ConnectionState, end: &End) {
         self.hang_up(state, end, Phase::Ended);
-        let event = end.describe().map_or(ChannelEvent::Closed, ChannelEvent::Broken);
-        self.engine.notify(&self.observer, event);
+        let event = end.describe().map_or(CmEvent::Closed, CmEvent::Broken);
+        self.engine.notify(&self.handler, event);
     }
 
     /// Gives up the socket, whatever the phase.
-    fn hang_up(&self, state: &mut State, end: &End, next: Phase) {
+    fn hang_up(&self, state: &mut ConnectionState, end: &End, next: Phase) {
         self.engine.schedule(self.token, None);
         match mem::replace(&mut state.phase, next) {
             Phase::Dialing(mut socket, _) => {
                 socket.unwatch(self.engine.control_set());
                 socket.reset();
             }
-            Phase::Open(Link { mut socket, .. }) => {
+            Phase::Open(Established { mut socket, .. }) => {
                 socket.unwatch(self.engine.data_set());
-                let farewell = state.stream.end(end, &self.surroundings(Some(&socket)));
+                let final_bytes = state.stream.end(end, &self.io(Some(&socket)));
                 match end {
                     End::Lost(_) => socket.reset(),
-                    _ => linger(&self.engine, socket, farewell),
+                    _ => linger(&self.engine, socket, final_bytes),
                 }
             }
             _ => {}
         }
     }
 
-    pub fn stop(&self, state: &mut State) {
-        if let (Phase::Open(link), true) = (&state.phase, state.stream.is_starved()) {
+    pub fn stop(&self, state: &mut ConnectionState) {
+        if let (Phase::Open(open), true) = (&state.phase, state.stream.awaits_receive()) {
             log::warn!(
                 "disconnecting from {}: discarding its sends that found no receive, and all \
                  behind them",
-                link.peer
+                open.peer
             );
         }
         self.hang_up(state, &End::Closed, Phase::Stopped);
-        state.stream.flush(&self.surroundings(None));
+        state.stream.flush(&self.io(None));
     }
 
     #[inline]
-    fn surroundings<'a>(&'a self, socket: Option<&'a Socket>) -> Surroundings<'a> {
-        Surroundings { connection: self, socket, grants: self.engine.grants.read() }
+    fn io<'a>(&'a self, socket: Option<&'a Socket>) -> ConnectionIo<'a> {
+        ConnectionIo { connection: self, socket, registrations: self.engine.registrations.read() }
     }
 
-    fn redial(self: &Arc<Self>, state: &mut State, now: Instant) {
+    fn redial(self: &Arc<Self>, state: &mut ConnectionState, now: Instant) {
         if let Err(event) = self.dial(state, now) {
-            self.engine.notify(&self.observer, event);
+            self.engine.notify(&self.handler, event);
         }
     }
 
-    fn check_timers(link: &mut Link, stream: &mut Stream, now: Instant) {
+    fn check_timers(open: &mut Established, stream: &mut Stream, now: Instant) {
         let is_due = |timer: &mut Option<Instant>| timer.take_if(|due| *due <= now).is_some();
-        if is_due(&mut link.timers.first_frame) {
-            match link.terms.role {
-                Role::Initiator => stream.repeat_ready(),
+        if is_due(&mut open.timers.first_frame) {
+            match open.negotiated.role {
+                Role::Initiator => stream.repeat_rtr(),
                 Role::Responder => stream.release_output(),
             }
         }
-        if is_due(&mut link.timers.delivery) {
-            match link.socket.delivery() {
+        if is_due(&mut open.timers.delivery) {
+            match open.socket.delivery() {
                 Delivery::Acknowledged => {}
-                Delivery::Underway => link.timers.delivery = Some(now + PROBE_EVERY),
+                Delivery::Underway => open.timers.delivery = Some(now + PROBE_EVERY),
                 Delivery::Unanswered => {
                     // Writes now fail, and reads give what has arrived and then the end.
                     stream.note_error(Errno::TIMEDOUT.raw_os_error());
-                    link.socket.shut_down(Shutdown::Both);
+                    open.socket.shut_down(Shutdown::Both);
                 }
             }
         }
@@ -304,38 +311,39 @@ impl Connection {
 }
 
 impl Source for Connection {
-    /// With no events, it tries again to draw on its shared queue.
+    /// With no events, it tries again to take a receive from its SRQ.
     fn ready(self: Arc<Self>, events: EventFlags) -> usize {
         let state = &mut *self.state.lock();
-        let link = match &mut state.phase {
+        let open = match &mut state.phase {
             Phase::Open(_) if events.is_empty() => return self.resume(state),
-            Phase::Open(link) => link,
+            Phase::Open(open) => open,
             _ => {
                 self.redial(state, Instant::now());
                 return 0;
             }
         };
-        let trouble = events.intersects(EventFlags::RDHUP | EventFlags::HUP | EventFlags::ERR);
-        if trouble {
+        let has_hung_up = events.intersects(EventFlags::RDHUP | EventFlags::HUP | EventFlags::ERR);
+        if has_hung_up {
             state.stream.note_hang_up();
         }
-        let readable = link.announced && (trouble || events.contains(EventFlags::IN));
-        let writable = trouble || events.contains(EventFlags::OUT);
-        self.drive(state, |stream, host| {
-            let received = if readable { stream.receive(host)? } else { 0 };
-            Ok(received + if writable && stream.wants_room() { stream.transmit(host)? } else { 0 })
+        let readable = open.is_reported && (has_hung_up || events.contains(EventFlags::IN));
+        let writable = has_hung_up || events.contains(EventFlags::OUT);
+        self.drive(state, |stream, io| {
+            let received = if readable { stream.receive(io)? } else { 0 };
+            Ok(received
+                + if writable && stream.wants_writable() { stream.transmit(io)? } else { 0 })
         })
     }
 
     fn expire(self: Arc<Self>, now: Instant) {
         let state = &mut *self.state.lock();
-        if matches!(&state.phase, Phase::Open(link) if link.announced) {
+        if matches!(&state.phase, Phase::Open(open) if open.is_reported) {
             // What has arrived counts, even if this process was not running to see it.
-            self.drive(state, |stream, host| stream.receive(host));
+            self.drive(state, |stream, io| stream.receive(io));
         }
-        let Phase::Open(link) = &mut state.phase else { return self.redial(state, now) };
-        Self::check_timers(link, &mut state.stream, now);
-        self.schedule(link.timers);
+        let Phase::Open(open) = &mut state.phase else { return self.redial(state, now) };
+        Self::check_timers(open, &mut state.stream, now);
+        self.schedule(open.timers);
         self.drive(state, |_, _| Ok(0));
     }
 }
@@ -345,19 +353,19 @@ fn lost(error: Errno) -> Box<End> {
     End::lost(error.into())
 }
 
-/// A connection as its stream sees it. While it exists, no key can be revoked.
-pub struct Surroundings<'a> {
+/// The I/O of a connection's stream. While it exists, no key can be revoked.
+pub struct ConnectionIo<'a> {
     connection: &'a Connection,
     socket: Option<&'a Socket>,
-    grants: RwLockReadGuard<'a, Grants>,
+    registrations: RwLockReadGuard<'a, Registrations>,
 }
 
-impl Host for Surroundings<'_> {
-    fn grants(&self) -> &Grants {
-        &self.grants
+impl StreamIo for ConnectionIo<'_> {
+    fn registrations(&self) -> &Registrations {
+        &self.registrations
     }
 
-    fn pool(&self) -> &Pool {
+    fn pool(&self) -> &BufferPool {
         &self.connection.engine.pool
     }
 
@@ -371,9 +379,9 @@ impl Host for Surroundings<'_> {
         self.socket.ok_or(Errno::NOTCONN)?.write(pieces)
     }
 
-    fn draw(&self, receives: &mut Ring<u64>) {
+    fn take_from_srq(&self, receives: &mut WqeRing<u64>) {
         if let Some(shared) = &self.connection.shared {
-            shared.draw(self.connection.token, receives);
+            shared.take_from_srq(self.connection.token, receives);
         }
     }
 
@@ -384,13 +392,13 @@ impl Host for Surroundings<'_> {
 
     #[inline]
     fn request_done(&self, id: u64, outcome: Outcome) {
-        let entry = Entry { id, outcome, length: 0, channel: self.connection.token };
+        let entry = Cqe { id, outcome, length: 0, qp_num: self.connection.token };
         self.connection.requests.queue.push(entry, false);
     }
 
     #[inline]
     fn receive_done(&self, id: u64, outcome: Outcome, length: u32, solicited: bool) {
-        let entry = Entry { id, outcome, length, channel: self.connection.token };
+        let entry = Cqe { id, outcome, length, qp_num: self.connection.token };
         self.connection.receives.queue.push(entry, solicited);
     }
 }

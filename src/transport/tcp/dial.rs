@@ -1,126 +1,128 @@
-//! The initiator's way from an idle socket to an MPA reply.
+//! The initiator's side of the MPA exchange: it connects, sends the request and reads the reply.
 #![forbid(unsafe_code)]
 
 use std::{net::SocketAddr, time::Instant};
 
+use iwarp::mpa::{MpaFrame, Role};
 use rustix::{event::epoll::EventFlags, io::Errno};
 
 use super::{
-    inbox::{Inbox, Mishap},
     limits::{HANDSHAKE_PRIORITY, LIMITS, REDIAL_EVERY, REDIAL_FOR},
+    mpa_reader::{HandshakeError, MpaReader},
     socket::Socket,
-    wire::handshake::{Greeting, Role},
 };
-use crate::transport::ChannelEvent;
+use crate::transport::CmEvent;
 
 pub struct Dial {
     pub peer: SocketAddr,
-    request: Greeting,
-    /// The end of the time in which a refusal is not final.
-    patience: Instant,
+    request: MpaFrame,
+    /// Until then, a refused TCP connection is tried again.
+    redial_until: Instant,
     /// When the current attempt began.
     dialed: Instant,
-    /// Its request followed so late that a listener may have dropped the connection as silent.
+    /// The MPA request was sent so late that a listener may have dropped the connection as silent.
     was_late: bool,
-    stage: Stage,
+    stage: DialStage,
 }
 
-enum Stage {
-    Resting(Instant),
+enum DialStage {
+    Pausing(Instant),
     /// With what is not yet written of the request.
     Connecting(Vec<u8>),
-    Asked(Inbox),
+    AwaitingReply(MpaReader),
 }
 
 pub enum Next {
     /// Call again when the socket is ready for this.
     Await(EventFlags),
     /// Call again at this time.
-    Rest(Instant),
-    Accepted(Greeting),
-    Failed(ChannelEvent),
+    Pause(Instant),
+    Accepted(MpaFrame),
+    Failed(CmEvent),
 }
 
 impl Dial {
-    pub fn new(peer: SocketAddr, request: Greeting, now: Instant) -> Self {
+    pub fn new(peer: SocketAddr, request: MpaFrame, now: Instant) -> Self {
         Self {
             peer,
             request,
-            patience: now + REDIAL_FOR,
+            redial_until: now + REDIAL_FOR,
             dialed: now,
             was_late: false,
-            stage: Stage::Resting(now),
+            stage: DialStage::Pausing(now),
         }
     }
 
     pub fn advance(&mut self, socket: &Socket, now: Instant) -> Next {
-        self.try_advance(socket, now).unwrap_or_else(|mishap| {
+        self.try_advance(socket, now).unwrap_or_else(|error| {
             let peer = self.peer;
-            match mishap {
+            match error {
                 // This process may have been stopped since the refusal, so its age does not count.
-                Mishap::Failed(Errno::CONNREFUSED) if self.dialed < self.patience => {
-                    self.rest(socket, now)
+                HandshakeError::Failed(Errno::CONNREFUSED) if self.dialed < self.redial_until => {
+                    self.pause(socket, now)
                 }
-                Mishap::Deserted if self.was_late => self.rest(socket, now),
+                HandshakeError::PeerClosed if self.was_late => self.pause(socket, now),
                 // A responder that knows only revision 1 hangs up on revision 2.
-                Mishap::Deserted if self.request.revision == 2 => {
+                HandshakeError::PeerClosed if self.request.revision == 2 => {
                     (self.request.revision, self.request.enhanced) = (1, None);
-                    self.rest(socket, now)
+                    self.pause(socket, now)
                 }
-                Mishap::Failed(Errno::CONNREFUSED) | Mishap::Deserted => {
-                    Next::Failed(ChannelEvent::Rejected(Vec::new()))
+                HandshakeError::Failed(Errno::CONNREFUSED) | HandshakeError::PeerClosed => {
+                    Next::Failed(CmEvent::Rejected(Vec::new()))
                 }
-                Mishap::Failed(error) => {
+                HandshakeError::Failed(error) => {
                     let why = format!("cannot connect to {peer}: {error}");
-                    Next::Failed(ChannelEvent::Unreachable(why))
+                    Next::Failed(CmEvent::Unreachable(why))
                 }
-                Mishap::Malformed(why) => {
-                    Next::Failed(ChannelEvent::Broken(format!("{peer} answered, but {why}")))
+                HandshakeError::Malformed(why) => {
+                    Next::Failed(CmEvent::Broken(format!("{peer} answered, but {why}")))
                 }
             }
         })
     }
 
-    fn rest(&mut self, socket: &Socket, now: Instant) -> Next {
+    fn pause(&mut self, socket: &Socket, now: Instant) -> Next {
         socket.reset();
-        self.stage = Stage::Resting(now + REDIAL_EVERY);
-        Next::Rest(now + REDIAL_EVERY)
+        self.stage = DialStage::Pausing(now + REDIAL_EVERY);
+        Next::Pause(now + REDIAL_EVERY)
     }
 
-    fn try_advance(&mut self, socket: &Socket, now: Instant) -> Result<Next, Mishap> {
+    fn try_advance(&mut self, socket: &Socket, now: Instant) -> Result<Next, HandshakeError> {
         loop {
             match &mut self.stage {
-                Stage::Resting(until) if now < *until => return Ok(Next::Rest(*until)),
-                Stage::Resting(_) => {
+                DialStage::Pausing(until) if now < *until => return Ok(Next::Pause(*until)),
+                DialStage::Pausing(_) => {
                     self.dialed = now;
-                    socket.connect(self.peer).map_err(Mishap::Failed)?;
+                    socket.connect(self.peer).map_err(HandshakeError::Failed)?;
                     // A socket that is given the very port it dials would connect to itself.
                     if socket.local_address() == Ok(self.peer) {
-                        return Ok(self.rest(socket, now));
+                        return Ok(self.pause(socket, now));
                     }
-                    self.stage = Stage::Connecting(self.request.encode(Role::Initiator));
+                    self.stage = DialStage::Connecting(self.request.encode(Role::Initiator));
                 }
-                Stage::Connecting(unsent) if unsent.is_empty() => {
-                    self.stage = Stage::Asked(Inbox::default());
+                DialStage::Connecting(unsent) if unsent.is_empty() => {
+                    self.stage = DialStage::AwaitingReply(MpaReader::default());
                 }
-                Stage::Connecting(unsent) => {
+                DialStage::Connecting(unsent) => {
                     let sent = socket.send(unsent);
                     self.was_late = self.dialed.elapsed() >= HANDSHAKE_PRIORITY / 2;
                     match sent {
                         Ok(count) => drop(unsent.drain(..count)),
                         Err(Errno::AGAIN) => return Ok(Next::Await(EventFlags::OUT)),
-                        Err(Errno::CONNRESET | Errno::PIPE) => return Err(Mishap::Deserted),
-                        Err(error) => return Err(Mishap::Failed(error)),
+                        Err(Errno::CONNRESET | Errno::PIPE) => {
+                            return Err(HandshakeError::PeerClosed);
+                        }
+                        Err(error) => return Err(HandshakeError::Failed(error)),
                     }
                 }
-                Stage::Asked(inbox) => {
-                    return Ok(match inbox.read(socket, Role::Responder)? {
+                DialStage::AwaitingReply(reader) => {
+                    return Ok(match reader.read(socket, Role::Responder)? {
                         None => Next::Await(EventFlags::IN),
                         Some(reply) if reply.private_data.len() > LIMITS.private_data.accept => {
-                            return Err(Mishap::Malformed("its private data is too long"));
+                            return Err(HandshakeError::Malformed("its private data is too long"));
                         }
                         Some(reply) if reply.rejected => {
-                            Next::Failed(ChannelEvent::Rejected(reply.private_data))
+                            Next::Failed(CmEvent::Rejected(reply.private_data))
                         }
                         Some(reply) => Next::Accepted(reply),
                     });

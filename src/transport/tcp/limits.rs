@@ -3,27 +3,28 @@
 
 use std::time::Duration;
 
-use super::{stream::MAX_SEGMENTS, wire::handshake::MAX_READS};
+use iwarp::{mpa::MAX_READS, stream::MAX_SEGMENTS};
+
 use crate::transport::{Limits, PrivateDataLimits};
 
 const MANY: u32 = 1 << 20;
 
 pub const LIMITS: Limits = Limits {
-    channels: MANY,
+    qps: MANY,
     depth: 1 << 16,
     segments: MAX_SEGMENTS as u32,
     message_size: 1 << 31,
-    reads_in: MAX_READS as u32,
-    reads_out: MAX_READS as u32,
-    total_reads_in: MANY * MAX_READS as u32,
-    completion_queues: MANY,
-    completion_depth: 4 * MANY,
-    zones: MANY,
-    regions: 16 * MANY,
-    region_size: 1 << 47,
-    windows: 16 * MANY,
-    shared_queues: MANY,
-    shared_depth: 1 << 16,
+    ird: MAX_READS as u32,
+    ord: MAX_READS as u32,
+    total_ird: MANY * MAX_READS as u32,
+    cqs: MANY,
+    cq_depth: 4 * MANY,
+    pds: MANY,
+    mrs: 16 * MANY,
+    mr_size: 1 << 47,
+    mws: 16 * MANY,
+    srqs: MANY,
+    srq_depth: 1 << 16,
     private_data: PrivateDataLimits::IWARP,
 };
 
@@ -35,17 +36,17 @@ pub const REDIAL_EVERY: Duration = Duration::from_millis(10);
 
 /// Connections of one listener whose MPA request has not arrived yet.
 pub const MAX_HANDSHAKES: usize = 256;
-/// A handshake this old gives way to a newcomer when the listener is full or out of descriptors.
+/// A handshake this old is dropped for a new connection when the listener is full or out of descriptors.
 pub const HANDSHAKE_PRIORITY: Duration = Duration::from_secs(1);
-/// How long a listener rests when it is full or out of descriptors.
+/// How long a listener pauses when it is full or out of descriptors.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
-/// Without peer-to-peer mode, a responder waits this long for the initiator to speak first.
+/// Without peer-to-peer mode, a responder waits this long for the initiator to send first.
 /// Soft-iWARP refuses a connection if a frame follows the MPA reply too closely.
 pub const RESPONDER_HOLD: Duration = Duration::from_millis(200);
 /// Soft-iWARP overlooks a frame that follows its MPA reply too closely, until another arrives.
-/// An initiator that has heard nothing for this long repeats its ready-to-receive, once.
-pub const READY_AGAIN: Duration = Duration::from_millis(200);
+/// An initiator that has received nothing for this long repeats its RTR, once.
+pub const RTR_REPEAT_AFTER: Duration = Duration::from_millis(200);
 
 /// How long we wait for the peer's close after our own. The wait is renewed while the peer's host
 /// answers and has yet to take some of what was written.

@@ -14,44 +14,44 @@ use super::{
 };
 
 /// Reads in one turn, so that a peer that never stops cannot keep the thread.
-const FAIR_SHARE: usize = 64;
+const CALLS_PER_TURN: usize = 64;
 
-struct Lingerer {
+struct LingeringSocket {
     engine: Arc<Engine>,
     token: u32,
-    state: Mutex<Option<State>>,
+    state: Mutex<Option<Closing>>,
 }
 
-struct State {
+struct Closing {
     socket: Socket,
     /// What must be written before the shutdown, or `None` after it.
-    farewell: Option<Vec<u8>>,
+    final_bytes: Option<Vec<u8>>,
     drained: bool,
 }
 
 /// Takes a socket that is in no epoll set.
-pub fn linger(engine: &Arc<Engine>, socket: Socket, farewell: Vec<u8>) {
-    let mut state = State { socket, farewell: Some(farewell), drained: false };
+pub fn linger(engine: &Arc<Engine>, socket: Socket, final_bytes: Vec<u8>) {
+    let mut state = Closing { socket, final_bytes: Some(final_bytes), drained: false };
     if state.advance().is_empty() {
         return;
     }
     let token = engine.new_token();
     let state = Mutex::new(Some(state));
-    let lingerer = Arc::new(Lingerer { engine: engine.clone(), token, state });
-    if engine.insert(token, lingerer.clone()).is_ok() {
+    let lingering = Arc::new(LingeringSocket { engine: engine.clone(), token, state });
+    if engine.insert(token, lingering.clone()).is_ok() {
         engine.schedule(token, Some(Instant::now() + LINGER));
-        lingerer.ready(EventFlags::empty());
+        lingering.ready(EventFlags::empty());
     }
 }
 
-impl Drop for State {
+impl Drop for Closing {
     fn drop(&mut self) {
         // A peer that has closed, or is gone, wants no more.
         if let (false, 1.., Ok(peer)) =
             (self.drained, self.undelivered(), self.socket.peer_address())
         {
             self.socket.drop_incoming_data();
-            self.discard_input();
+            let _ = self.discard_input();
             log::warn!(
                 "{peer} has not taken all that was sent to it; the rest is left to the kernel"
             );
@@ -59,53 +59,53 @@ impl Drop for State {
     }
 }
 
-impl State {
+impl Closing {
     fn undelivered(&self) -> usize {
-        match &self.farewell {
-            Some(farewell) => farewell.len() + self.socket.unacknowledged(),
+        match &self.final_bytes {
+            Some(final_bytes) => final_bytes.len() + self.socket.unacknowledged(),
             None => self.socket.unacknowledged().saturating_sub(1),
         }
     }
 
-    /// Says whether the connection still stands.
-    fn discard_input(&mut self) -> bool {
-        for _ in 0..FAIR_SHARE {
+    /// Fails if the connection has failed.
+    fn discard_input(&mut self) -> Result<(), Errno> {
+        for _ in 0..CALLS_PER_TURN {
             match self.socket.receive(&mut [0; 4096]) {
                 Ok(1..) => continue,
                 Ok(0) => self.drained = true,
                 Err(Errno::AGAIN) => {}
-                Err(_) => return false,
+                Err(error) => return Err(error),
             }
             break;
         }
-        true
+        Ok(())
     }
 
     /// Gives what to wait for next, or nothing when the socket can be closed.
     fn advance(&mut self) -> EventFlags {
-        if let Some(farewell) = &mut self.farewell {
-            match if farewell.is_empty() { Ok(0) } else { self.socket.send(farewell) } {
-                Ok(count) => drop(farewell.drain(..count)),
+        if let Some(final_bytes) = &mut self.final_bytes {
+            match if final_bytes.is_empty() { Ok(0) } else { self.socket.send(final_bytes) } {
+                Ok(count) => drop(final_bytes.drain(..count)),
                 Err(Errno::AGAIN) => {}
                 Err(_) => return EventFlags::empty(),
             }
-            if farewell.is_empty() {
-                self.farewell = None;
+            if final_bytes.is_empty() {
+                self.final_bytes = None;
                 self.socket.shut_down(Shutdown::Write);
             }
         }
-        if !self.discard_input() {
+        if self.discard_input().is_err() {
             return EventFlags::empty();
         }
         let mut interest = EventFlags::empty();
         interest.set(EventFlags::IN, !self.drained);
-        interest.set(EventFlags::OUT, self.farewell.is_some());
+        interest.set(EventFlags::OUT, self.final_bytes.is_some());
         interest
     }
 }
 
-impl Lingerer {
-    fn close(&self, state: &mut Option<State>) {
+impl LingeringSocket {
+    fn close(&self, state: &mut Option<Closing>) {
         if let Some(mut state) = state.take() {
             state.socket.unwatch(self.engine.control_set());
         }
@@ -113,7 +113,7 @@ impl Lingerer {
     }
 }
 
-impl Source for Lingerer {
+impl Source for LingeringSocket {
     fn ready(self: Arc<Self>, _: EventFlags) -> usize {
         let mut guard = self.state.lock();
         let Some(state) = guard.as_mut() else { return 0 };
@@ -127,7 +127,7 @@ impl Source for Lingerer {
     fn expire(self: Arc<Self>, now: Instant) {
         let mut guard = self.state.lock();
         let is_needed = guard.as_ref().is_some_and(|state| match state.socket.delivery() {
-            Delivery::Acknowledged => state.farewell.is_some(),
+            Delivery::Acknowledged => state.final_bytes.is_some(),
             Delivery::Underway => true,
             Delivery::Unanswered => false,
         });
@@ -139,6 +139,6 @@ impl Source for Lingerer {
     }
 
     fn undelivered(&self) -> usize {
-        self.state.lock().as_ref().map_or(0, State::undelivered)
+        self.state.lock().as_ref().map_or(0, Closing::undelivered)
     }
 }

@@ -1,47 +1,46 @@
-//! The responder's way from a listening socket to a request that the consumer can answer.
+//! The responder's side of the MPA exchange: it accepts sockets and reads their requests.
 #![forbid(unsafe_code)]
 
 use std::{collections::VecDeque, net::SocketAddr, os::fd::AsFd, sync::Arc, time::Instant};
 
-use dat_sys::DAT_RESOURCE_DEVICE;
+use iwarp::mpa::{MpaFrame, Role};
 use rustix::{event::epoll::EventFlags, io::Errno, net::Shutdown};
 use rustix_futex_sync::Mutex;
 
 use super::{
     engine::{Engine, Source},
-    inbox::{Inbox, Mishap},
     limits::{ACCEPT_PAUSE, HANDSHAKE_PRIORITY, LIMITS, MAX_HANDSHAKES},
+    mpa_reader::{HandshakeError, MpaReader},
     socket::Socket,
-    wire::handshake::{Greeting, Role},
 };
 use crate::{
-    error::{Error, Result},
+    error::{Error, Resource, Result},
     logging::CONNECTION,
     sys::sleep_on,
     transport::{
-        self, Observer,
-        place::is_port_taken,
+        self, EventHandler,
+        local_addr::is_port_taken,
         trailer::{Kind, Trailer},
     },
 };
 
 /// Connections accepted in one turn.
-const FAIR_SHARE: usize = 64;
+const CALLS_PER_TURN: usize = 64;
 
 pub struct Listener {
-    door: Arc<Door>,
+    shared: Arc<ListenSocket>,
     port: u16,
 }
 
-struct Door {
+struct ListenSocket {
     engine: Arc<Engine>,
     token: u32,
-    observer: Observer<Request>,
+    handler: EventHandler<ConnRequest>,
     /// `None` once the listener is dropped.
-    state: Mutex<Option<State>>,
+    state: Mutex<Option<Listening>>,
 }
 
-struct State {
+struct Listening {
     socket: Socket,
     /// Oldest first.
     handshakes: VecDeque<Handshake>,
@@ -57,29 +56,40 @@ struct Handshake {
     socket: Socket,
     peer: SocketAddr,
     since: Instant,
-    inbox: Inbox,
+    reader: MpaReader,
 }
 
 /// Stands for a handshake among the engine's sources.
-struct Knock(Arc<Door>, u32);
+struct HandshakeSource(Arc<ListenSocket>, u32);
+
+/// The result of one attempt to take a connection from the kernel's queue.
+#[derive(PartialEq, Eq)]
+enum Accept {
+    /// Another attempt may follow at once.
+    Continue,
+    QueueEmpty,
+    /// A connection waits, and there is no room or no descriptor for it.
+    Blocked,
+}
 
 impl Listener {
     pub(super) fn new(
         engine: &Arc<Engine>,
         address: SocketAddr,
-        observer: Observer<Request>,
+        handler: EventHandler<ConnRequest>,
     ) -> Result<Self> {
-        let lacking = Error::lacking(DAT_RESOURCE_DEVICE, "listen");
+        let lacking = Error::lacking(Resource::Device, "listen");
         let socket = Socket::listening(address).map_err(|error| {
-            if is_port_taken(&error.into()) { Error::PORT_TAKEN } else { lacking(error) }
+            if is_port_taken(&error.into()) { Error::QualifierInUse } else { lacking(error) }
         })?;
         let (port, token) = (socket.local_address().map_err(&lacking)?.port(), engine.new_token());
         let state =
-            State { socket, handshakes: VecDeque::new(), paused_until: None, failing: false };
-        let door = Door { engine: engine.clone(), token, observer, state: Some(state).into() };
-        let listener = Self { door: Arc::new(door), port };
-        engine.insert(token, listener.door.clone())?;
-        if let Some(state) = listener.door.state.lock().as_mut() {
+            Listening { socket, handshakes: VecDeque::new(), paused_until: None, failing: false };
+        let shared =
+            ListenSocket { engine: engine.clone(), token, handler, state: Some(state).into() };
+        let listener = Self { shared: Arc::new(shared), port };
+        engine.insert(token, listener.shared.clone())?;
+        if let Some(state) = listener.shared.state.lock().as_mut() {
             state.socket.watch(engine.control_set(), token, EventFlags::IN).map_err(lacking)?;
         }
         Ok(listener)
@@ -94,119 +104,126 @@ impl transport::Listener for Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        let door = &self.door;
-        let Some(mut state) = door.state.lock().take() else { return };
-        state.socket.unwatch(door.engine.control_set());
+        let shared = &self.shared;
+        let Some(mut state) = shared.state.lock().take() else { return };
+        state.socket.unwatch(shared.engine.control_set());
         state.socket.shut_down(Shutdown::Both);
         for handshake in state.handshakes {
-            door.dismiss(handshake, "the listener is gone");
+            shared.drop_handshake(handshake, "the listener is gone");
         }
-        door.engine.remove(door.token);
+        shared.engine.remove(shared.token);
     }
 }
 
-impl Door {
+impl ListenSocket {
     fn serve(self: &Arc<Self>, now: Instant) {
         let mut guard = self.state.lock();
         let Some(state) = guard.as_mut() else { return };
         if state.paused_until.is_none_or(|until| until <= now) {
-            let flowing = (0..FAIR_SHARE).map_while(|_| self.accept(state, now)).all(|ok| ok);
-            let interest = if flowing { EventFlags::IN } else { EventFlags::empty() };
+            let mut attempts = (0..CALLS_PER_TURN).map(|_| self.accept(state, now));
+            let is_blocked = attempts.find(|it| *it != Accept::Continue) == Some(Accept::Blocked);
+            let interest = if is_blocked { EventFlags::empty() } else { EventFlags::IN };
             let watched = state.socket.watch(self.engine.control_set(), self.token, interest);
-            state.paused_until = (!flowing || watched.is_err()).then(|| now + ACCEPT_PAUSE);
+            state.paused_until = (is_blocked || watched.is_err()).then(|| now + ACCEPT_PAUSE);
         }
         self.engine.schedule(self.token, state.paused_until);
     }
 
-    /// Ends the oldest handshake for a newcomer. Says whether it did, or gives `None` if no
-    /// newcomer waits.
-    fn make_room(&self, state: &mut State, now: Instant) -> Option<bool> {
+    /// Ends the oldest handshake, if a new connection waits and that one has had its time.
+    fn make_room(&self, state: &mut Listening, now: Instant) -> Accept {
         if sleep_on([state.socket.as_fd()], Some(now)) == Ok([false]) {
-            return None;
+            return Accept::QueueEmpty;
         }
-        let Some(oldest) = state.take_displaceable(now) else { return Some(false) };
+        let Some(oldest) = state.take_oldest_if_late(now) else { return Accept::Blocked };
         // Its request may have arrived while this process was stopped.
         if let Some(silent) = self.advance(oldest) {
-            self.dismiss(silent, "its MPA request has not come, and a newcomer needs its place");
+            self.drop_handshake(
+                silent,
+                "its MPA request has not come, and a newcomer needs its place",
+            );
         }
-        Some(true)
+        Accept::Continue
     }
 
-    /// Says whether it could take a connection, or gives `None` if none waits.
-    fn accept(self: &Arc<Self>, state: &mut State, now: Instant) -> Option<bool> {
-        if state.handshakes.len() >= MAX_HANDSHAKES && !self.make_room(state, now)? {
-            return Some(false);
+    fn accept(self: &Arc<Self>, state: &mut Listening, now: Instant) -> Accept {
+        if state.handshakes.len() >= MAX_HANDSHAKES {
+            return self.make_room(state, now);
         }
         let (socket, peer) = match state.socket.accept() {
             Ok(accepted) => accepted,
-            Err(Errno::AGAIN) => return None,
-            Err(Errno::CONNABORTED) => return Some(true),
-            Err(Errno::MFILE | Errno::NFILE) if self.make_room(state, now)? => return Some(true),
+            Err(Errno::AGAIN) => return Accept::QueueEmpty,
+            Err(Errno::CONNABORTED) => return Accept::Continue,
             Err(error) => {
-                if !std::mem::replace(&mut state.failing, true) {
+                let lacks_descriptor = matches!(error, Errno::MFILE | Errno::NFILE);
+                let next =
+                    if lacks_descriptor { self.make_room(state, now) } else { Accept::Blocked };
+                if next == Accept::Blocked && !std::mem::replace(&mut state.failing, true) {
                     log::error!("cannot accept a connection, which has to wait: {error}");
                 }
-                return Some(false);
+                return next;
             }
         };
         state.failing = false;
         let token = self.engine.new_token();
-        let handshake = Handshake { token, socket, peer, since: now, inbox: Inbox::default() };
-        let Some(mut handshake) = self.advance(handshake) else { return Some(true) };
-        if self.engine.insert(token, Arc::new(Knock(self.clone(), token))).is_ok()
+        let handshake = Handshake { token, socket, peer, since: now, reader: MpaReader::default() };
+        let Some(mut handshake) = self.advance(handshake) else { return Accept::Continue };
+        if self.engine.insert(token, Arc::new(HandshakeSource(self.clone(), token))).is_ok()
             && handshake.socket.watch(self.engine.control_set(), token, EventFlags::IN).is_ok()
         {
             state.handshakes.push_back(handshake);
         } else {
-            self.dismiss(handshake, "there is no memory for it");
+            self.drop_handshake(handshake, "there is no memory for it");
         }
-        Some(true)
+        Accept::Continue
     }
 
     /// Gives the handshake back if it is still unfinished.
     fn advance(&self, mut handshake: Handshake) -> Option<Handshake> {
-        match handshake.inbox.read(&handshake.socket, Role::Initiator) {
+        match handshake.reader.read(&handshake.socket, Role::Initiator) {
             Ok(None) => return Some(handshake),
-            Ok(Some(greeting)) => {
+            Ok(Some(mpa_frame)) => {
                 let peer = handshake.peer;
-                let socket = Mutex::new(Some(self.forget(handshake)));
-                let request = Request { offer: Arc::new(Offer { peer, greeting, socket }) };
-                let greeting = &request.offer.greeting;
-                if greeting.markers {
+                let socket = Mutex::new(Some(self.detach(handshake)));
+                let request =
+                    ConnRequest { pending: Arc::new(PendingRequest { peer, mpa_frame, socket }) };
+                let mpa_frame = &request.pending.mpa_frame;
+                if mpa_frame.markers {
                     log::warn!("refused {peer}, which asks for MPA markers");
-                } else if greeting.private_data.len() > LIMITS.private_data.connect {
+                } else if mpa_frame.private_data.len() > LIMITS.private_data.connect {
                     log::warn!("refused {peer}, whose private data is too long");
                 } else {
-                    self.engine.notify(&self.observer, request);
+                    self.engine.notify(&self.handler, request);
                 }
             }
-            Err(Mishap::Malformed(why)) => self.dismiss(handshake, why),
-            Err(Mishap::Deserted | Mishap::Failed(_)) => self.dismiss(handshake, "it hung up"),
+            Err(HandshakeError::Malformed(why)) => self.drop_handshake(handshake, why),
+            Err(HandshakeError::PeerClosed | HandshakeError::Failed(_)) => {
+                self.drop_handshake(handshake, "it hung up")
+            }
         }
         None
     }
 
-    fn forget(&self, mut handshake: Handshake) -> Socket {
+    fn detach(&self, mut handshake: Handshake) -> Socket {
         handshake.socket.unwatch(self.engine.control_set());
         self.engine.remove(handshake.token);
         handshake.socket
     }
 
-    /// Anyone can cause this, so it is no warning.
-    fn dismiss(&self, handshake: Handshake, why: &str) {
+    /// Any host can cause this, so it is not logged as a warning.
+    fn drop_handshake(&self, handshake: Handshake, why: &str) {
         log::debug!(target: CONNECTION, "dropped the connection from {}: {why}", handshake.peer);
-        self.forget(handshake).shut_down(Shutdown::Both);
+        self.detach(handshake).shut_down(Shutdown::Both);
     }
 }
 
-impl State {
-    fn take_displaceable(&mut self, now: Instant) -> Option<Handshake> {
+impl Listening {
+    fn take_oldest_if_late(&mut self, now: Instant) -> Option<Handshake> {
         self.handshakes.front().filter(|oldest| oldest.since + HANDSHAKE_PRIORITY <= now)?;
         self.handshakes.pop_front()
     }
 }
 
-impl Source for Door {
+impl Source for ListenSocket {
     fn ready(self: Arc<Self>, _: EventFlags) -> usize {
         self.serve(Instant::now());
         0
@@ -217,12 +234,13 @@ impl Source for Door {
     }
 }
 
-impl Source for Knock {
+impl Source for HandshakeSource {
     fn ready(self: Arc<Self>, _: EventFlags) -> usize {
-        let Self(door, token) = &*self;
-        if let Some(state) = door.state.lock().as_mut()
+        let Self(shared, token) = &*self;
+        if let Some(state) = shared.state.lock().as_mut()
             && let Some(index) = state.handshakes.iter().position(|it| it.token == *token)
-            && let Some(unfinished) = state.handshakes.remove(index).and_then(|it| door.advance(it))
+            && let Some(unfinished) =
+                state.handshakes.remove(index).and_then(|it| shared.advance(it))
         {
             state.handshakes.insert(index, unfinished);
         }
@@ -230,20 +248,20 @@ impl Source for Knock {
     }
 }
 
-pub struct Request {
-    pub(super) offer: Arc<Offer>,
+pub struct ConnRequest {
+    pub(super) pending: Arc<PendingRequest>,
 }
 
-/// An unanswered request, shared with the channel that is made to answer it. When the last of the
-/// two lets go, it is refused.
-pub struct Offer {
+/// An unanswered request, shared with the QP that is made to accept it. It is rejected when
+/// both have dropped it.
+pub struct PendingRequest {
     pub peer: SocketAddr,
-    pub greeting: Greeting,
+    pub mpa_frame: MpaFrame,
     socket: Mutex<Option<Socket>>,
 }
 
-impl Offer {
-    /// Whoever takes the socket owes the answer.
+impl PendingRequest {
+    /// Whoever takes the socket must send the MPA reply.
     pub fn take_socket(&self) -> Option<Socket> {
         self.socket.lock().take()
     }
@@ -254,32 +272,32 @@ impl Offer {
     }
 
     /// The initiator may send nothing before the reply, so a plain close cannot lose it.
-    fn refuse(&self, private_data: &[u8]) {
+    fn reject(&self, private_data: &[u8]) {
         if let Some(socket) = self.take_socket() {
             // If this fails, there is nobody left to tell.
-            let _ = socket.send(&self.greeting.refusal(private_data).encode(Role::Responder));
+            let _ = socket.send(&self.mpa_frame.rejection(private_data).encode(Role::Responder));
             socket.shut_down(Shutdown::Write);
         }
     }
 }
 
-impl Drop for Offer {
+impl Drop for PendingRequest {
     fn drop(&mut self) {
-        self.refuse(&[]);
+        self.reject(&[]);
     }
 }
 
-impl transport::Request for Request {
+impl transport::ConnRequest for ConnRequest {
     fn peer(&self) -> SocketAddr {
-        self.offer.peer
+        self.pending.peer
     }
 
     fn private_data(&self) -> &[u8] {
         // A peer on an iWARP device may offer `flow=credits`, which this transport does not need.
-        Trailer::split(Kind::Offer, &self.offer.greeting.private_data).0
+        Trailer::split(Kind::Offer, &self.pending.mpa_frame.private_data).0
     }
 
     fn reject(self, private_data: &[u8]) {
-        self.offer.refuse(private_data);
+        self.pending.reject(private_data);
     }
 }

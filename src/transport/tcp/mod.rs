@@ -1,31 +1,32 @@
 //! iWARP over an ordinary TCP socket. docs/tcp.md describes it from the outside.
 //!
-//! - [`wire`] is the byte formats, and [`stream`] the protocol of one connection. Neither does I/O.
+//! The protocol itself is in the `iwarp` library, which does no I/O. Here:
+//!
 //! - [`dial`] and [`listener`] open connections, [`connection`] runs them, [`linger`] closes them.
-//! - [`engine`] holds the epoll sets and the provider thread, and [`duty`] says who serves them.
-//!   A caller does so through a [`lookout`], in a poll or when a post [`stay`]s.
+//! - [`engine`] holds the epoll sets and the provider thread.
+//! - [`progress`] and [`duty`] decide which thread serves the established connections. A consumer's
+//!   thread does so through [`lookout`] when it polls, and through [`stay`] when it posts.
 
 mod burst;
-mod channel;
-mod completions;
+mod connected_qp;
 mod connection;
+mod cq;
 mod dial;
 mod duty;
 mod engine;
-mod inbox;
+
 mod limits;
 mod linger;
 mod listener;
 mod lookout;
+mod mpa_reader;
+mod mr;
+mod progress;
 mod rally;
-mod region;
 mod scheduling;
-mod shared_queue;
 mod socket;
+mod srq;
 mod stay;
-mod stream;
-mod timers;
-mod wire;
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -36,27 +37,26 @@ use std::{
     },
 };
 
-use dat_sys::DAT_RESOURCE_DEVICE;
 use rustix::io::Errno;
 
 use self::{
-    channel::Channel,
-    completions::Completions,
+    connected_qp::ConnectedQp,
+    cq::Cq,
     engine::Engine,
     limits::{LIMITS, MAX_INLINE},
-    listener::{Listener, Request},
-    region::Region,
-    shared_queue::SharedQueue,
+    listener::{ConnRequest, Listener},
+    mr::Mr,
     socket::Socket,
+    srq::Srq,
 };
 use super::{
-    Access, Attributes, Channel as _, ChannelEvent, ChannelPlan, Fabric, Fault, Features, Observer,
-    QueueShape, SharedQueueEvent, Transport,
-    place::{Place, unusable},
+    Access, Attributes, CmEvent, ConnectedQp as _, ConsumerRange, DeviceFault, EventHandler,
+    Fabric, Features, QpInitAttr, QueueCaps, SrqEvent, Transport,
+    local_addr::{LocalAddr, unusable},
 };
 use crate::{
     config::{Parameters, TransportKind, Tuning},
-    error::{Error, Result},
+    error::{Error, Resource, Result},
     sys::Worker,
 };
 
@@ -64,29 +64,33 @@ pub struct Tcp {
     attributes: Attributes,
     crc: bool,
     type_of_service: Option<u8>,
-    zones: AtomicU64,
+    pds: AtomicU64,
     engine: Arc<Engine>,
     _thread: Worker,
 }
 
 /// A number that is never used again.
-pub struct Zone(u64);
+pub struct Pd(u64);
 
 impl Transport for Tcp {
     const KIND: TransportKind = TransportKind::Tcp;
 
-    type Zone = Zone;
-    type Region = Region;
-    type Window = Region;
-    type Completions = Completions;
-    type SharedQueue = SharedQueue;
-    /// Ours are only memory, and quickly made.
-    type Queues = ();
-    type Channel = Channel;
+    type Pd = Pd;
+    type Mr = Mr;
+    type Mw = Mr;
+    type Cq = Cq;
+    type Srq = Srq;
+    /// A QP here is only memory and is quickly made, so `attach_connection` makes all of it.
+    type Qp = ();
+    type ConnectedQp = ConnectedQp;
     type Listener = Listener;
-    type Request = Request;
+    type ConnRequest = ConnRequest;
 
-    fn open(parameters: &Parameters, tuning: &Tuning, observer: Observer<Fault>) -> Result<Self> {
+    fn open(
+        parameters: &Parameters,
+        tuning: &Tuning,
+        handler: EventHandler<DeviceFault>,
+    ) -> Result<Self> {
         let attributes = attributes(local_address(&parameters.place)?, tuning);
         let engine = Arc::new(Engine::new()?);
         let theirs = engine.clone();
@@ -94,9 +98,9 @@ impl Transport for Tcp {
             attributes,
             crc: parameters.crc,
             type_of_service: tuning.type_of_service,
-            zones: AtomicU64::new(0),
+            pds: AtomicU64::new(0),
             engine,
-            _thread: Worker::spawn("daplrs-tcp", move || theirs.run(&observer))?,
+            _thread: Worker::spawn("daplrs-tcp", move || theirs.run(&handler))?,
         })
     }
 
@@ -104,56 +108,51 @@ impl Transport for Tcp {
         &self.attributes
     }
 
-    fn create_zone(&self) -> Result<Zone> {
-        Ok(Zone(self.zones.fetch_add(1, Relaxed)))
+    fn alloc_pd(&self) -> Result<Pd> {
+        Ok(Pd(self.pds.fetch_add(1, Relaxed)))
     }
 
-    fn register(&self, zone: &Zone, range: Range<u64>, access: Access) -> Result<Region> {
-        Region::register(&self.engine, zone.0, range, access)
+    fn reg_mr(&self, pd: &Pd, range: ConsumerRange, access: Access) -> Result<Mr> {
+        Mr::register(&self.engine, pd.0, range, access)
     }
 
-    fn open_window(
+    fn alloc_mw(
         &self,
-        region: &Region,
+        mr: &Mr,
         range: Range<u64>,
         access: Access,
-        only_for: Option<&Channel>,
-    ) -> Result<Region> {
-        region.window(range, access, only_for.map(Channel::number))
+        only_for: Option<&ConnectedQp>,
+    ) -> Result<Mr> {
+        mr.window(range, access, only_for.map(ConnectedQp::qp_num))
     }
 
-    /// Each channel brings the room that it needs.
-    fn create_completions(&self, _depth: u32) -> Result<Completions> {
-        Completions::new(self.engine.clone())
+    /// Each QP reserves the room that it needs.
+    fn create_cq(&self, _depth: u32) -> Result<Cq> {
+        Cq::new(self.engine.clone())
     }
 
-    fn create_shared_queue(
-        &self,
-        zone: &Zone,
-        shape: QueueShape,
-        observer: Observer<SharedQueueEvent>,
-    ) -> Result<SharedQueue> {
-        SharedQueue::new(self.engine.clone(), zone.0, shape, observer)
+    fn create_srq(&self, pd: &Pd, caps: QueueCaps, handler: EventHandler<SrqEvent>) -> Result<Srq> {
+        Srq::new(self.engine.clone(), pd.0, caps, handler)
     }
 
-    fn create_queues(&self, _: &ChannelPlan<'_, Self>) -> Result<()> {
+    fn create_qp(&self, _: &QpInitAttr<'_, Self>) -> Result<()> {
         Ok(())
     }
 
-    fn create_channel(
+    fn attach_connection(
         &self,
-        plan: &ChannelPlan<'_, Self>,
+        attr: &QpInitAttr<'_, Self>,
         (): (),
-        request: Option<&Request>,
-        observer: Observer<ChannelEvent>,
-    ) -> Result<Channel> {
-        Channel::new(self, plan, request, observer)
+        request: Option<&ConnRequest>,
+        handler: EventHandler<CmEvent>,
+    ) -> Result<ConnectedQp> {
+        ConnectedQp::new(self, attr, request, handler)
     }
 
-    fn listen(&self, port: u16, observer: Observer<Request>) -> Result<Listener> {
+    fn listen(&self, port: u16, handler: EventHandler<ConnRequest>) -> Result<Listener> {
         let mut address = self.attributes.address;
         address.set_port(port);
-        Listener::new(&self.engine, address, observer)
+        Listener::new(&self.engine, address, handler)
     }
 }
 
@@ -165,14 +164,14 @@ impl Drop for Tcp {
 
 /// The first address of `place` that a socket can be bound to.
 fn local_address(place: &str) -> Result<SocketAddr> {
-    let (Place::Addresses(found) | Place::Device(found) | Place::Auto(found)) =
-        Place::resolve(place, |_| false)?;
+    let (LocalAddr::Addresses(found) | LocalAddr::Device(found) | LocalAddr::Auto(found)) =
+        LocalAddr::resolve(place, |_| false)?;
     let mut why = Errno::ADDRNOTAVAIL;
     for address in found {
         match Socket::outgoing(address, None) {
             Ok(_) => return Ok(address),
             Err(error @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS)) => {
-                return Err(Error::lacking(DAT_RESOURCE_DEVICE, "create a socket")(error));
+                return Err(Error::lacking(Resource::Device, "create a socket")(error));
             }
             Err(error) => why = error,
         }

@@ -12,7 +12,7 @@
 use std::time::{Duration, Instant};
 
 /// The longest silence within a stroke.
-pub const PATIENCE: Duration = Duration::from_micros(100);
+pub const IDLE_TIMEOUT: Duration = Duration::from_micros(100);
 /// A consumer that posts this soon after a message was waiting for it.
 const PROMPT: Duration = Duration::from_micros(40);
 /// A stroke scores 1. A post that makes none costs this: one in five is too many to begin staying.
@@ -56,7 +56,7 @@ impl Rally {
 
     /// The sockets are about to be served, with no consumer polling or waiting.
     pub fn begin_service(&mut self, now: Instant) {
-        self.latest.iter_mut().for_each(|post| post.was_late |= now - post.active > PATIENCE);
+        self.latest.iter_mut().for_each(|post| post.was_late |= now - post.active > IDLE_TIMEOUT);
         self.end_service(now);
     }
 
@@ -122,7 +122,7 @@ mod tests {
     #[test]
     fn posts_stay_only_for_a_consumer_that_waits_for_quick_answers() {
         assert_eq!(Consumer::new().play(100, SOON, SOON), 95);
-        assert_eq!(Consumer::new().play(100, PATIENCE + SOON, SOON), 0);
+        assert_eq!(Consumer::new().play(100, IDLE_TIMEOUT + SOON, SOON), 0);
         assert_eq!(Consumer::new().play(100, SOON, PROMPT), 0);
     }
 
@@ -138,7 +138,7 @@ mod tests {
     fn a_rare_delay_does_not_end_the_stays() {
         let mut consumer = Consumer::new();
         consumer.play(100, SOON, SOON);
-        let spell = |_| consumer.play(1, PATIENCE * 2, SOON) + consumer.play(39, SOON, SOON);
+        let spell = |_| consumer.play(1, IDLE_TIMEOUT * 2, SOON) + consumer.play(39, SOON, SOON);
         assert_eq!((0..10).map(spell).sum::<u32>(), 400);
     }
 
@@ -147,7 +147,7 @@ mod tests {
         let mut consumer = Consumer::new();
         let round = |_: &u32| {
             let stays = consumer.post(8);
-            consumer.answer(if stays { PATIENCE + SOON } else { SOON }, SOON);
+            consumer.answer(if stays { IDLE_TIMEOUT + SOON } else { SOON }, SOON);
             stays
         };
         assert_eq!((0..330).filter(round).count(), 10);

@@ -8,16 +8,14 @@ use std::{
     time::Duration,
 };
 
+use iwarp::stream::memory::{IoVec, Readable, Writable};
 use rustix::{
     event::epoll::{self, EventData, EventFlags},
     io::{Errno, Result},
     net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, sockopt},
 };
 
-use super::{
-    limits::{DEAD_AFTER, PROBE_AFTER, PROBE_EVERY},
-    stream::memory::{Piece, Readable, Writable},
-};
+use super::limits::{DEAD_AFTER, PROBE_AFTER, PROBE_EVERY};
 use crate::sys::Descriptor;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -163,7 +161,7 @@ impl Socket {
     }
 
     /// Whether the peer has closed or reset the connection, with nothing left to read.
-    pub fn is_deserted(&self) -> bool {
+    pub fn is_closed_by_peer(&self) -> bool {
         !matches!(net::recv(self, &mut [0], RecvFlags::PEEK), Ok((1, _)) | Err(Errno::AGAIN))
     }
 
@@ -188,7 +186,7 @@ impl Socket {
         &self,
         plain: libc::c_long,
         vectored: libc::c_long,
-        pieces: &[Piece<'_, WRITABLE>],
+        pieces: &[IoVec<'_, WRITABLE>],
         flags: i32,
     ) -> io::Result<usize> {
         let (fd, flags) = (libc::c_long::from(self.fd.as_raw_fd()), libc::c_long::from(flags));
@@ -221,7 +219,7 @@ impl Socket {
     }
 
     /// Keepalive is silent while bytes are underway, and `TCP_USER_TIMEOUT` would also end the
-    /// connection of a live peer that keeps its window closed. So we judge that case ourselves.
+    /// connection of a live peer that keeps its window closed. So this asks `TCP_INFO` whether the peer still answers.
     pub fn delivery(&self) -> Delivery {
         if self.unacknowledged() == 0 {
             return Delivery::Acknowledged;

@@ -11,7 +11,7 @@ use rustix_futex_sync::Mutex;
 use super::{
     engine::Engine,
     lookout::Lookout,
-    rally::{PATIENCE, Rally},
+    rally::{IDLE_TIMEOUT, Rally},
 };
 
 /// However busy the sockets are.
@@ -54,7 +54,7 @@ impl Stays {
             let begun = Instant::now();
             let (mut now, mut active) = (begun, begun);
             while self.messages.load(Relaxed) == messages {
-                if now - active > PATIENCE || now - begun > LONGEST_STAY {
+                if now - active > IDLE_TIMEOUT || now - begun > LONGEST_STAY {
                     return;
                 }
                 let has_moved = self.lookout.look(engine).bytes > 0;

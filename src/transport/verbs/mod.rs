@@ -1,46 +1,54 @@
-//! The transport over libibverbs and librdmacm, and the only place that names them.
+//! The transport over libibverbs, and the only place that names that library or librdmacm.
 //!
 //! Completions go from the device to the consumer's thread. One thread for each device handles
-//! connection and asynchronous events, for all the adapters that are open on it. What a device
-//! cannot do by itself is in [`assist`].
+//! connection and asynchronous events, for all the adapters that are open on it. Connections are
+//! made in [`cm`], and what a device cannot do by itself is done in [`emulation`].
 
-mod assist;
-mod asynchronous;
-mod channel;
+mod async_events;
+mod attributes;
+mod buffer;
 mod cm;
-mod completions;
-mod connection;
-mod describe;
+mod connected_qp;
+mod context;
+mod cq;
+mod credits;
 mod device;
-mod dialer;
+mod emulation;
+mod event_thread;
+mod inline;
 mod listener;
-mod memory;
-mod outcome;
-mod ports;
-mod poster;
-mod probe;
-mod queue_pair;
-mod service;
-mod shared_queue;
-mod trials;
+mod mr;
+mod mw;
+mod ordering;
+mod pd;
+mod qp;
+mod quirks;
+mod sgl;
+mod srq;
+#[cfg(test)]
+mod tests;
+mod wc;
+mod wr;
 
 use std::{io, ops::Range, ptr::NonNull, sync::Arc};
 
 use rdma_sys::ibv_qp_type;
 
 use self::{
-    channel::Channel,
-    completions::Completions,
+    cm::ConnectionManager,
+    connected_qp::ConnectedQp,
+    cq::Cq,
     device::Device,
-    listener::{Listener, Request},
-    memory::{Region, Window, Zone},
-    queue_pair::Queues,
-    service::Service,
-    shared_queue::SharedQueue,
+    listener::{ConnRequest, Listener},
+    mr::Mr,
+    mw::Mw,
+    pd::Pd,
+    qp::Qp,
+    srq::Srq,
 };
 use super::{
-    Access, Attributes, ChannelEvent, ChannelPlan, Fault, Observer, QueueShape, SharedQueueEvent,
-    Transport,
+    Access, Attributes, CmEvent, ConsumerRange, DeviceFault, EventHandler, QpInitAttr, QueueCaps,
+    SrqEvent, Transport,
 };
 use crate::{
     config::{Parameters, TransportKind, Tuning},
@@ -50,101 +58,114 @@ use crate::{
 
 pub struct Verbs {
     attributes: Attributes,
-    tuning: Tuning,
     qp_type: ibv_qp_type::Type,
     device: Arc<Device>,
     /// The device holds it weakly.
-    _observer: Arc<Observer<Fault>>,
-    _service: Arc<Service>,
+    _fault_handler: Arc<EventHandler<DeviceFault>>,
+    cm: Box<dyn ConnectionManager>,
+}
+
+impl Verbs {
+    /// An adapter on the port that `cm` has opened.
+    fn with_cm(
+        cm: Box<dyn ConnectionManager>,
+        parameters: &Parameters,
+        tuning: &Tuning,
+        handler: EventHandler<DeviceFault>,
+    ) -> Result<Self> {
+        let (device, qp_type) = (cm.port().device.clone(), qp_type(parameters));
+        let mut attributes = attributes::describe(&*cm, parameters)?;
+        let granted = |wanted| device.inline_probe.max_inline(wanted, qp_type);
+        attributes.max_inline = tuning.inline_size(&device.name, granted);
+        let handler = Arc::new(handler);
+        device.add_fault_handler(&handler);
+        Ok(Self { attributes, qp_type, device, _fault_handler: handler, cm })
+    }
+}
+
+fn qp_type(parameters: &Parameters) -> ibv_qp_type::Type {
+    if parameters.unreliable { ibv_qp_type::IBV_QPT_UC } else { ibv_qp_type::IBV_QPT_RC }
 }
 
 impl Transport for Verbs {
     const KIND: TransportKind = TransportKind::Verbs;
 
-    type Zone = Arc<Zone>;
-    type Region = Arc<Region>;
-    type Window = Window;
-    type Completions = Completions;
-    type SharedQueue = SharedQueue;
-    type Queues = Queues;
-    type Channel = Channel;
+    type Pd = Arc<Pd>;
+    type Mr = Arc<Mr>;
+    type Mw = Mw;
+    type Cq = Cq;
+    type Srq = Srq;
+    type Qp = Qp;
+    type ConnectedQp = ConnectedQp;
     type Listener = Listener;
-    type Request = Request;
+    type ConnRequest = ConnRequest;
 
-    fn open(parameters: &Parameters, tuning: &Tuning, observer: Observer<Fault>) -> Result<Self> {
-        let found = probe::find(parameters)?;
-        let service = Service::of(found.address, found.context)?;
-        let device = service.device.clone();
-        let qp_type =
-            if parameters.unreliable { ibv_qp_type::IBV_QPT_UC } else { ibv_qp_type::IBV_QPT_RC };
-        let mut attributes = describe::describe(&device, &found, parameters)?;
-        let granted = |wanted| device.largest_inline(wanted, qp_type);
-        attributes.max_inline = tuning.inline_size(&device.name, granted);
-        let observer = Arc::new(observer);
-        device.subscribe(&observer);
-        let tuning = *tuning;
-        Ok(Self { attributes, tuning, qp_type, device, _observer: observer, _service: service })
+    fn open(
+        parameters: &Parameters,
+        tuning: &Tuning,
+        handler: EventHandler<DeviceFault>,
+    ) -> Result<Self> {
+        Self::with_cm(cm::open(parameters, tuning)?, parameters, tuning, handler)
     }
 
     fn attributes(&self) -> &Attributes {
         &self.attributes
     }
 
-    fn create_zone(&self) -> Result<Arc<Zone>> {
-        Zone::new(&self.device).map(Arc::new)
+    fn alloc_pd(&self) -> Result<Arc<Pd>> {
+        Pd::new(&self.device).map(Arc::new)
     }
 
-    fn register(&self, zone: &Arc<Zone>, range: Range<u64>, access: Access) -> Result<Arc<Region>> {
-        Region::new(zone, range, access).map(Arc::new)
+    fn reg_mr(&self, pd: &Arc<Pd>, range: ConsumerRange, access: Access) -> Result<Arc<Mr>> {
+        Mr::new(pd, &range, access).map(Arc::new)
     }
 
-    fn open_window(
+    fn alloc_mw(
         &self,
-        region: &Arc<Region>,
+        mr: &Arc<Mr>,
         range: Range<u64>,
         access: Access,
-        only_for: Option<&Channel>,
-    ) -> Result<Window> {
-        Window::new(region, range, access, only_for.map(Channel::windows))
+        only_for: Option<&ConnectedQp>,
+    ) -> Result<Mw> {
+        Mw::new(mr, range, access, only_for.map(ConnectedQp::bound_mws))
     }
 
-    fn create_completions(&self, depth: u32) -> Result<Completions> {
-        Completions::new(&self.device, depth)
+    fn create_cq(&self, depth: u32) -> Result<Cq> {
+        Cq::new(&self.device, depth)
     }
 
-    fn create_shared_queue(
+    fn create_srq(
         &self,
-        zone: &Arc<Zone>,
-        shape: QueueShape,
-        observer: Observer<SharedQueueEvent>,
-    ) -> Result<SharedQueue> {
-        SharedQueue::new(zone, shape, observer)
+        pd: &Arc<Pd>,
+        caps: QueueCaps,
+        handler: EventHandler<SrqEvent>,
+    ) -> Result<Srq> {
+        Srq::new(pd, caps, handler)
     }
 
-    fn create_queues(&self, plan: &ChannelPlan<'_, Self>) -> Result<Queues> {
-        let Attributes { max_inline, features, .. } = self.attributes;
-        Queues::new(plan, self.qp_type, features.credits, max_inline)
+    fn create_qp(&self, attr: &QpInitAttr<'_, Self>) -> Result<Qp> {
+        Qp::new(self, attr)
     }
 
-    fn create_channel(
+    fn attach_connection(
         &self,
-        plan: &ChannelPlan<'_, Self>,
-        queues: Queues,
-        request: Option<&Request>,
-        observer: Observer<ChannelEvent>,
-    ) -> Result<Channel> {
-        Channel::new(self, plan, queues, request, observer)
+        attr: &QpInitAttr<'_, Self>,
+        qp: Qp,
+        request: Option<&ConnRequest>,
+        handler: EventHandler<CmEvent>,
+    ) -> Result<ConnectedQp> {
+        ConnectedQp::new(self, attr, qp, request, handler)
     }
 
-    fn listen(&self, port: u16, observer: Observer<Request>) -> Result<Listener> {
-        Listener::new(self, port, observer)
+    fn listen(&self, port: u16, handler: EventHandler<ConnRequest>) -> Result<Listener> {
+        Listener::new(&*self.cm, port, handler)
     }
 }
 
-/// An object of libibverbs or librdmacm, whose calls are thread-safe.
+/// A pointer to an object of libibverbs or librdmacm. Whoever keeps one also keeps the object's owner.
 pub struct Raw<V>(NonNull<V>);
 
-// SAFETY: see above. The owner of each orders its destruction after every other use.
+// SAFETY: both libraries are thread-safe, and an object's owner destroys it after every other use.
 unsafe impl<V> Send for Raw<V> {}
 // SAFETY: as for `Send`.
 unsafe impl<V> Sync for Raw<V> {}
@@ -168,14 +189,14 @@ impl<V> Raw<V> {
         self.0.as_ptr()
     }
 
-    /// Names the object in maps.
+    /// The address, as a key for maps.
     fn key(self) -> usize {
         self.0.addr().get()
     }
 }
 
-/// For calls of librdmacm, which fail with -1 and `errno`.
-fn cm_result(code: i32) -> io::Result<()> {
+/// For calls that fail with -1 and `errno`, as librdmacm's do.
+fn errno_result(code: i32) -> io::Result<()> {
     if code == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
@@ -183,13 +204,14 @@ fn cm_result(code: i32) -> io::Result<()> {
 /// with -1 and `errno`.
 fn verbs_result(code: i32) -> io::Result<()> {
     match code {
-        0 | -1 => cm_result(code),
+        0 | -1 => errno_result(code),
         _ => Err(io::Error::from_raw_os_error(code.abs())),
     }
 }
 
-/// Runs a verb that destroys an object, which a post or a poll may do too. That fails only when the
-/// device is gone, and then there is nothing left to do.
+/// Runs a verb that destroys an object. Cancellation is disabled, because a post or a poll may drop
+/// the last reference to one. The verb fails only when the device is gone, so a failure is only
+/// logged.
 fn destroy(what: &str, verb: impl FnOnce() -> i32) {
     if let Err(cause) = verbs_result(without_cancellation(verb)) {
         log::debug!(target: crate::logging::ADAPTER, "cannot destroy {what}: {cause}");

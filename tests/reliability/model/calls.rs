@@ -8,7 +8,7 @@ use super::{
     note,
     world::{DEPTH, ENDS, End, LONGEST, Phase, RECEIVE, SOURCE, Work, World, slot},
 };
-use crate::ledger::Ledger;
+use crate::outstanding::Outstanding;
 
 /// What a connection may end with once it has been accepted.
 const ENDINGS: [DAT_EVENT_NUMBER; 2] =
@@ -55,8 +55,8 @@ impl World {
             leaving: false,
             may_speak: false,
             endings: Vec::new(),
-            requests: Ledger::new(),
-            receives: Ledger::new(),
+            requests: Outstanding::new(),
+            receives: Outstanding::new(),
             incoming: VecDeque::new(),
             posts: [0; 2],
         });
@@ -91,7 +91,7 @@ impl World {
             for index in [client, server] {
                 while self.end(index).phase == Phase::Connecting {
                     let evd = self.end(index).evd;
-                    assert!(self.take(index % 2, evd, Some(PATIENCE)), "it is not established");
+                    assert!(self.take(index % 2, evd, Some(TIMEOUT)), "it is not established");
                 }
             }
         } else if self.random.one_in(2) {

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, ops::Range, time::Duration};
 use support::*;
 
 use super::note;
-use crate::{ledger::Ledger, random::Random};
+use crate::{outstanding::Outstanding, random::Random};
 
 /// Of both queues of every endpoint.
 pub const DEPTH: usize = 6;
@@ -61,9 +61,9 @@ pub struct End {
     pub may_speak: bool,
     /// The events that it may end with.
     pub endings: Vec<DAT_EVENT_NUMBER>,
-    pub requests: Ledger<Work>,
+    pub requests: Outstanding<Work>,
     /// With where each puts its bytes.
-    pub receives: Ledger<usize>,
+    pub receives: Outstanding<usize>,
     /// What the peer has sent to it, and has not arrived.
     pub incoming: VecDeque<Range<usize>>,
     pub posts: [u64; 2],
@@ -212,7 +212,7 @@ impl World {
     pub fn await_dues(&mut self, index: usize) {
         while let Some(end) = self.ends[index].as_ref().filter(|end| end.is_owed_an_event()) {
             let evd = end.evd;
-            assert!(self.take(index % 2, evd, Some(PATIENCE)), "endpoint {index} waits in vain");
+            assert!(self.take(index % 2, evd, Some(TIMEOUT)), "endpoint {index} waits in vain");
         }
     }
 

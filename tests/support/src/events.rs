@@ -5,7 +5,7 @@ use std::{fmt, ops::Deref, slice, time::Duration};
 use crate::*;
 
 /// How long something that must happen may take, on a slow and busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const TIMEOUT: Duration = Duration::from_secs(20);
 /// How long something that must not happen is watched for.
 pub const A_WHILE: Duration = Duration::from_millis(40);
 
@@ -106,7 +106,7 @@ impl Evd {
 
     #[track_caller]
     pub fn next(self) -> Event {
-        let event = self.wait(PATIENCE, 1).0.unwrap();
+        let event = self.wait(TIMEOUT, 1).0.unwrap();
         assert_eq!(event.evd_handle, *self);
         event
     }

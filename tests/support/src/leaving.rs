@@ -14,7 +14,7 @@ use std::{
 
 use dat_sys::DAT_HANDLE;
 
-use crate::{Cno, Evd, PATIENCE, Sleeper, eventually};
+use crate::{Cno, Evd, Sleeper, TIMEOUT, eventually};
 
 const CANCEL_ENABLE: c_int = 0;
 const CANCEL_DISABLE: c_int = 1;
@@ -83,7 +83,7 @@ impl EndlessWaiter {
     /// Cancels the thread and joins it.
     #[track_caller]
     pub fn cancel(self) {
-        let deadline = SystemTime::UNIX_EPOCH.elapsed().unwrap() + PATIENCE;
+        let deadline = SystemTime::UNIX_EPOCH.elapsed().unwrap() + TIMEOUT;
         let deadline = libc::timespec { tv_sec: deadline.as_secs() as _, tv_nsec: 0 };
         let mut result = ptr::null_mut();
         // SAFETY: the thread has not been joined.

@@ -7,14 +7,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::PATIENCE;
+use crate::TIMEOUT;
 
 /// Blocks until `condition` holds.
 #[track_caller]
 pub fn eventually(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "this never came true");
+        assert!(start.elapsed() < TIMEOUT, "this never came true");
         thread::sleep(Duration::from_micros(500));
     }
 }
@@ -50,7 +50,7 @@ impl Sleeper {
 }
 
 /// Runs `call` on another thread and, once that sleeps, `meanwhile` on this one. The call must then
-/// return well before [`PATIENCE`], so that a timeout cannot hide a lost wake-up.
+/// return well before [`TIMEOUT`], so that a timeout cannot hide a lost wake-up.
 #[track_caller]
 pub fn while_blocked<T: Send>(
     call: impl FnOnce() -> T + Send,
@@ -69,7 +69,7 @@ pub fn while_blocked<T: Send>(
         meanwhile(&sleeper);
         let start = Instant::now();
         let result = blocked.join().unwrap();
-        assert!(start.elapsed() < PATIENCE / 2, "the blocked call was not woken");
+        assert!(start.elapsed() < TIMEOUT / 2, "the blocked call was not woken");
         result
     })
 }

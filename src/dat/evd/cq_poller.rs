@@ -1,0 +1,299 @@
+//! Polls an EVD's CQ, and turns its completions into events: each once, in the order of its queue.
+#![forbid(unsafe_code)]
+
+use std::sync::{Arc, Weak};
+
+use rustc_hash::FxHashMap;
+
+use super::queue::Backlog;
+use crate::{
+    dat::{
+        ep::Ep,
+        event::{DtoCompletion, Event, Opcode},
+        object::Object,
+        ring::{PostedWork, WorkRing},
+        srq::Srq,
+    },
+    error::{Error, Resource, Result, ensure},
+    handle::Handle,
+    transport::{CompletionFlags, Cq, Flush, Outcome, Status, Transport, Wc},
+};
+
+const BATCH: usize = 32;
+
+// A work request's id is its ring's index (23 bits), that index's generation (8 bits) and the
+// operation's number (32 bits). Index 0 means a receive of an SRQ, and the number is the SRQ's slot.
+const INDEX_SHIFT: u32 = 40;
+const GENERATION_SHIFT: u32 = 32;
+const MAX_RINGS: usize = 1 << 23;
+
+/// A high half that no id has.
+const NO_PREFIX: u32 = !0;
+
+pub struct CqPoller<T: Transport> {
+    /// `None` for an EVD that takes no completions.
+    cq: Option<Arc<T::Cq>>,
+    /// `batch[next..filled]` have been polled, and not yet turned into events.
+    next: usize,
+    filled: usize,
+    batch: [<T::Cq as Cq>::Entry; BATCH],
+    rings: Vec<RingEntry<T>>,
+    free_indices: Vec<usize>,
+    /// The endpoints that receive from an SRQ, by QP number.
+    pub srq_users: FxHashMap<u32, SrqUser<T>>,
+}
+
+pub struct SrqUser<T: Transport> {
+    pub srq: Arc<Srq<T>>,
+    pub ep: Weak<Ep<T>>,
+}
+
+struct RingEntry<T: Transport> {
+    ring: Option<Arc<WorkRing<T>>>,
+    /// The high half of the ring's ids, or `NO_PREFIX` once an operation has failed. So one
+    /// comparison shows that a completion is of this ring and that nothing before it has failed.
+    prefix: u32,
+    generation: u8,
+}
+
+impl<T: Transport> RingEntry<T> {
+    const FREE: Self = Self { ring: None, prefix: NO_PREFIX, generation: 0 };
+}
+
+fn index(id: u64) -> usize {
+    (id >> INDEX_SHIFT) as usize
+}
+
+fn high_half(id: u64) -> u32 {
+    (id >> GENERATION_SHIFT) as u32
+}
+
+impl<T: Transport> CqPoller<T> {
+    pub fn new(cq: Option<T::Cq>) -> Self {
+        Self {
+            cq: cq.map(Arc::new),
+            next: 0,
+            filled: 0,
+            batch: std::array::from_fn(|_| Wc::blank()),
+            rings: vec![RingEntry::FREE],
+            free_indices: Vec::new(),
+            srq_users: FxHashMap::default(),
+        }
+    }
+
+    pub fn cq(&self) -> Option<&Arc<T::Cq>> {
+        self.cq.as_ref()
+    }
+
+    /// Adds the ring that `make` builds from a new id prefix.
+    pub fn add_ring(
+        &mut self,
+        make: impl FnOnce(u64) -> Result<WorkRing<T>>,
+    ) -> Result<Arc<WorkRing<T>>> {
+        if self.free_indices.is_empty() {
+            ensure(self.rings.len() < MAX_RINGS, Error::out_of(Resource::Cq))?;
+            self.rings.try_reserve(1)?;
+            self.free_indices.try_reserve(self.rings.len() + 1)?;
+            self.free_indices.push(self.rings.len());
+            self.rings.push(RingEntry::FREE);
+        }
+        let index = self.free_indices[self.free_indices.len() - 1];
+        let entry = &mut self.rings[index];
+        entry.generation = entry.generation.wrapping_add(1);
+        let prefix =
+            (index as u64) << INDEX_SHIFT | u64::from(entry.generation) << GENERATION_SHIFT;
+        let ring = Arc::new(make(prefix)?);
+        (entry.ring, entry.prefix) = (Some(ring.clone()), high_half(prefix));
+        self.free_indices.pop();
+        Ok(ring)
+    }
+
+    /// Late completions of the ring are ignored from now on.
+    pub fn remove_ring(&mut self, ring: &WorkRing<T>) {
+        if let Some(entry) = self.rings.get_mut(index(ring.id_prefix)) {
+            (entry.ring, entry.prefix) = (None, NO_PREFIX);
+            self.free_indices.push(index(ring.id_prefix));
+        }
+    }
+
+    /// The index in the batch of the next completion.
+    #[inline(always)]
+    pub fn position(&self) -> usize {
+        self.next
+    }
+
+    pub fn batch_len(&self) -> usize {
+        self.filled
+    }
+
+    /// Refills the batch, which must be used up, and returns its length.
+    #[inline(always)]
+    pub fn poll(&mut self) -> usize {
+        let filled = self.cq.as_ref().map_or(0, |cq| cq.poll(&mut self.batch));
+        (self.next, self.filled) = (0, filled);
+        filled
+    }
+
+    /// Takes the batch's next completion if it is the plain success of a send, receive, write or read.
+    #[inline(always)]
+    pub fn take_plain(&mut self) -> Option<DtoCompletion> {
+        let next = self.next;
+        let wc = &self.batch[next % BATCH];
+        let (id, received) = (wc.wr_id(), wc.byte_len());
+        if !wc.is_plain() {
+            return None;
+        }
+        let entry = self.rings.get(index(id))?;
+        let ring = entry.ring.as_ref().filter(|_| entry.prefix == high_half(id))?;
+        let PostedWork { cookie, length, opcode, .. } = ring.get_plain(id as u32)?;
+        let length = if opcode == Opcode::Receive { received } else { length };
+        let ep = ring.ep_handle;
+        ring.finish(id as u32);
+        self.next = next + 1;
+        Some(DtoCompletion { ep, cookie, opcode, outcome: Outcome::Done, length })
+    }
+
+    /// Turns every completion that has arrived into an event.
+    pub fn drain(&mut self, backlog: &mut Backlog, counting: bool) {
+        let mut may_have_more = true;
+        loop {
+            while self.next < self.filled {
+                self.next += 1;
+                let wc = &self.batch[self.next - 1];
+                let result =
+                    WorkResult { outcome: wc.outcome(), received: wc.byte_len(), counting };
+                match wc.wr_id() {
+                    id if index(id) == 0 => {
+                        self.complete_from_srq(wc.qp_num(), id as u32, result, backlog);
+                    }
+                    id => self.complete(id, result, backlog),
+                }
+            }
+            if !may_have_more {
+                return;
+            }
+            may_have_more = self.poll() == BATCH;
+        }
+    }
+
+    /// Ends all that is outstanding on a ring whose QP is gone. An unsignalled request with no
+    /// completion has succeeded only if the transport's own `flush` is known to be complete.
+    pub fn flush(&mut self, ring: &WorkRing<T>, flush: Flush, backlog: &mut Backlog) {
+        if let Some(entry) = self.rings.get_mut(index(ring.id_prefix)) {
+            if flush != Flush::Done {
+                entry.prefix = NO_PREFIX;
+            }
+            let end = ring.oldest().wrapping_add(ring.outstanding());
+            finish_before(ring, end, &mut entry.prefix, backlog);
+        }
+    }
+
+    fn complete(&mut self, id: u64, mut result: WorkResult, backlog: &mut Backlog) {
+        let Some(RingEntry { ring: Some(ring), prefix, .. }) = self.rings.get_mut(index(id)) else {
+            return;
+        };
+        let number = id as u32;
+        if high_half(ring.id_prefix) != high_half(id) || !ring.is_outstanding(number) {
+            return;
+        }
+        finish_before(ring, number, prefix, backlog);
+        match result.outcome {
+            Outcome::Failed(_) => *prefix = NO_PREFIX,
+            _ if *prefix == NO_PREFIX => result = WorkResult::FLUSHED,
+            _ => {}
+        }
+        finish_oldest(ring, result, backlog);
+    }
+
+    fn complete_from_srq(&self, qp_num: u32, slot: u32, result: WorkResult, backlog: &mut Backlog) {
+        let Some(user) = self.srq_users.get(&qp_num) else { return };
+        let (Some(cookie), Some(ep)) = (user.srq.finish(slot), user.ep.upgrade()) else { return };
+        let completion = result.of(ep.handle(), PostedWork::receive(cookie, CompletionFlags::NONE));
+        ep.note_srq_receive();
+        result.notify(&user.ep, &completion);
+        backlog.push(Event::Dto(completion), true, Some(user.srq.handle()));
+    }
+}
+
+/// Ends the operations before `end`, for which there was no completion. Unsignalled ones have
+/// succeeded, up to the first signalled one or an earlier failure. The rest are flushed.
+fn finish_before<T: Transport>(
+    ring: &WorkRing<T>,
+    end: u32,
+    prefix: &mut u32,
+    backlog: &mut Backlog,
+) {
+    while ring.oldest() != end {
+        if *prefix != NO_PREFIX && !ring.is_signalled(ring.oldest()) {
+            ring.finish(ring.oldest());
+        } else {
+            *prefix = NO_PREFIX;
+            finish_oldest(ring, WorkResult::FLUSHED, backlog);
+        }
+    }
+}
+
+/// Ends the ring's oldest operation, and queues its event unless that is suppressed.
+fn finish_oldest<T: Transport>(ring: &WorkRing<T>, result: WorkResult, backlog: &mut Backlog) {
+    let work = ring.get(ring.oldest());
+    ring.finish(ring.oldest());
+    let completion = result.of(ring.ep_handle, work);
+    result.notify(&ring.ep, &completion);
+    let status = match result.outcome {
+        Outcome::Failed(status) => Err(status),
+        _ => Ok(()),
+    };
+    let event = match work.opcode {
+        Opcode::Nop => return,
+        Opcode::Bind => match ring.binds.lock().pop_front() {
+            Some(bind) => Event::Bind { rmr: bind.rmr, cookie: work.cookie, result: status },
+            None => return,
+        },
+        _ => Event::Dto(completion),
+    };
+    if status.is_err() || work.flags.signalled() || work.opcode == Opcode::Receive {
+        let notifies = status.is_err() || !work.flags.has(CompletionFlags::UNSIGNALLED);
+        backlog.push(event, notifies, None);
+    }
+}
+
+/// How one operation ended.
+#[derive(Clone, Copy)]
+struct WorkResult {
+    outcome: Outcome,
+    /// The length, if it is a receive that succeeded.
+    received: u32,
+    /// Whether the IA's counters are running.
+    counting: bool,
+}
+
+impl WorkResult {
+    const FLUSHED: Self =
+        Self { outcome: Outcome::Failed(Status::Flushed), received: 0, counting: false };
+
+    fn of(
+        self,
+        ep: Handle,
+        PostedWork { cookie, length, opcode, .. }: PostedWork,
+    ) -> DtoCompletion {
+        let (outcome, length) = match self.outcome {
+            Outcome::Failed(_) => (self.outcome, 0),
+            _ if opcode == Opcode::Receive => (self.outcome, self.received),
+            _ => (Outcome::Done, length),
+        };
+        DtoCompletion { ep, cookie, opcode, outcome, length }
+    }
+
+    /// Tells the endpoint of a failure, and of a success while it counts them.
+    fn notify<T: Transport>(self, ep: &Weak<Ep<T>>, completion: &DtoCompletion) {
+        if (self.counting || matches!(self.outcome, Outcome::Failed(_)))
+            && let Some(ep) = ep.upgrade()
+        {
+            match self.outcome {
+                Outcome::Failed(Status::Flushed) => ep.note_flush(),
+                Outcome::Failed(status) => ep.note_failure(completion.opcode, status),
+                _ => ep.count_receive(completion),
+            }
+        }
+    }
+}

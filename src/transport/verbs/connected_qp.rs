@@ -1,0 +1,309 @@
+//! A QP with its connection: chooses the path of each post, and takes the steps of a disconnect.
+
+use std::{
+    borrow::Cow,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use rdma_sys::ibv_qp_type::IBV_QPT_RC;
+use rustix_futex_sync::Mutex;
+
+use super::{
+    Verbs,
+    cm::{Connection, Disconnect, ReadDepths},
+    cq::CompletionHold,
+    emulation::{Emulation, PostPath},
+    listener::ConnRequest,
+    mw::{BoundMws, Mw},
+    ordering,
+    qp::Qp,
+    quirks::Quirks,
+    sgl::without_empty,
+    wr::{WorkRequest, WrBuilder},
+};
+use crate::{
+    error::Result,
+    transport::{self, CmEvent, EventHandler, Flush, Operation, QpInitAttr, SendWr, Sge},
+};
+
+/// How long a disconnect waits for the peer to have placed what was sent.
+const DELIVERY_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long a disconnect waits for the device, at each of two steps.
+const DEVICE_TIMEOUT: Duration = Duration::from_millis(100);
+
+pub struct ConnectedQp {
+    builder: WrBuilder,
+    /// For RDMA writes and reads.
+    rdma_path: FastPath,
+    /// For every other request.
+    send_path: FastPath,
+    recv_path: FastPath,
+    quirks: Quirks,
+    teardown: Mutex<Teardown>,
+    hold: Arc<CompletionHold>,
+    /// Dropped before the QP, because some drivers erase a QP's completions when it is destroyed.
+    emulation: Option<Emulation>,
+    qp: Arc<Qp>,
+    /// Dropped last, so that the connection manager decides when the QP is destroyed.
+    connection: Box<dyn Connection>,
+}
+
+/// Decides whether a post goes straight to the device. It holds the length that a single segment
+/// must exceed: 0 while the path is enabled, and `u32::MAX` while it is not. So one comparison also
+/// sends an empty segment to the slow path.
+struct FastPath(AtomicU32);
+
+impl FastPath {
+    fn new(path: PostPath) -> Self {
+        Self(AtomicU32::new(if path == PostPath::Direct { 0 } else { u32::MAX }))
+    }
+
+    /// Called only within a post, and posts to one queue never overlap.
+    fn set(&self, path: PostPath) {
+        self.0.store(Self::new(path).0.into_inner(), Relaxed);
+    }
+
+    fn is_enabled(&self) -> bool {
+        self.0.load(Relaxed) == 0
+    }
+
+    #[inline(always)]
+    fn takes(&self, segments: &[Sge]) -> bool {
+        matches!(segments, [only] if only.length > self.0.load(Relaxed))
+    }
+}
+
+/// The steps of a disconnect, in order. Each wait has its deadline.
+#[derive(Clone, Copy)]
+enum Teardown {
+    NotStarted,
+    /// For the peer to have placed what was sent: see [`Quirks::close_drops_unsent_data`].
+    AwaitingDelivery(Instant),
+    /// For the orderly close to end: see [`Quirks::error_state_aborts_close`].
+    AwaitingClose(Instant),
+    /// For the QP to complete the last receive that it took from its SRQ. The caller cannot wait for
+    /// that itself, because it does not know which of the SRQ's receives this QP took.
+    AwaitingLastWqe(Instant),
+    Finished(Flush),
+}
+
+impl ConnectedQp {
+    pub fn new(
+        verbs: &Verbs,
+        attr: &QpInitAttr<'_, Verbs>,
+        qp: Qp,
+        request: Option<&ConnRequest>,
+        handler: EventHandler<CmEvent>,
+    ) -> Result<Self> {
+        let (qp, quirks) = (Arc::new(qp), verbs.device.quirks);
+        let builder = WrBuilder::new(&qp)?;
+        let hold = CompletionHold::new(attr.receives, &qp);
+        let handler = hold.release_after(handler);
+        let emulation = Emulation::new(verbs, attr, request, &qp, &handler)?;
+        let (path, handler) = match &emulation {
+            Some(emulation) => (emulation.first_path(), emulation.intercept(handler)),
+            None => (PostPath::Direct, handler),
+        };
+        let connection = match request {
+            Some(ConnRequest { incoming, .. }) => {
+                let (asked, limits) = (incoming.read_depths(), &verbs.attributes.limits);
+                let (ird, ord) = (asked.ird.min(limits.ird as u8), asked.ord.min(limits.ord as u8));
+                incoming.attach(&qp, ReadDepths { ird, ord }, handler)?
+            }
+            None => {
+                // With credits, either end may post one RDMA read as it disconnects.
+                let least = verbs.attributes.features.credits.into();
+                let [ird, ord] =
+                    [attr.caps.ird, attr.caps.ord].map(|depth| (depth as u8).max(least));
+                verbs.cm.attach(&qp, ReadDepths { ird, ord }, handler)?
+            }
+        };
+        Ok(Self {
+            builder,
+            rdma_path: FastPath::new(rdma_path(quirks, path)),
+            send_path: FastPath::new(path),
+            recv_path: FastPath::new(path),
+            quirks,
+            teardown: Mutex::new(Teardown::NotStarted),
+            hold,
+            emulation,
+            qp,
+            connection,
+        })
+    }
+
+    pub(super) fn bound_mws(&self) -> &BoundMws {
+        &self.qp.bound_mws
+    }
+
+    #[cold]
+    fn post_send_slow(&self, wr: WorkRequest<'_>) -> Result<()> {
+        let mut storage = Vec::new();
+        let wr = WorkRequest { payload: wr.payload.without_empty(&mut storage), ..wr };
+        let Some(Emulation { backlog, .. }) = &self.emulation else {
+            return self.builder.post_send(wr);
+        };
+        let is_long = wr.payload.len() > self.qp.device().max_sge.of(&wr.operation);
+        let may_have_to_wait = !self.send_path.is_enabled() && !backlog.has_reserved_credit();
+        if is_long || may_have_to_wait || ordering::is_needed(self.quirks, &wr) {
+            let path = backlog.post(wr)?;
+            self.send_path.set(path);
+            self.rdma_path.set(rdma_path(self.quirks, path));
+        } else {
+            self.builder.post_send(wr)?;
+            backlog.spend_reserved_credit(&wr.operation);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn post_recv_slow(&self, id: u64, segments: &[Sge]) -> Result<()> {
+        let mut storage = Vec::new();
+        let list = without_empty(segments, &mut storage);
+        let is_long = list.len() > self.qp.device().max_sge.others as usize;
+        let post = |id, list: &[Sge]| self.builder.post_recv(id, list);
+        match &self.emulation {
+            Some(emulation) if is_long || !self.recv_path.is_enabled() => {
+                self.recv_path.set(emulation.post_recv(id, list, post)?);
+                Ok(())
+            }
+            _ => post(id, list),
+        }
+    }
+
+    fn with_trailer<'a>(&self, private_data: &'a [u8]) -> Cow<'a, [u8]> {
+        match &self.emulation {
+            Some(emulation) => emulation.with_trailer(private_data),
+            None => private_data.into(),
+        }
+    }
+
+    /// Takes the steps of the disconnect until one has to wait, and returns the step reached. A wait
+    /// ends early if `is_expired` holds for its deadline.
+    fn run_teardown(&self, is_expired: fn(Instant) -> bool) -> Teardown {
+        let mut step = self.teardown.lock();
+        while let Some(next) = self.next_step(*step, is_expired) {
+            *step = next;
+        }
+        *step
+    }
+
+    /// `None` if `step` must go on waiting, or is the last.
+    fn next_step(&self, step: Teardown, is_expired: fn(Instant) -> bool) -> Option<Teardown> {
+        let backlog = self.emulation.as_ref().map(|emulation| &emulation.backlog);
+        match step {
+            Teardown::NotStarted => {
+                self.hold.release();
+                if let Some(backlog) = backlog {
+                    backlog.stop();
+                }
+                Some(Teardown::AwaitingDelivery(Instant::now() + DELIVERY_TIMEOUT))
+            }
+            Teardown::AwaitingDelivery(deadline) => {
+                let must_wait = self.quirks.close_drops_unsent_data
+                    && !is_expired(deadline)
+                    && backlog.is_some_and(|backlog| backlog.poll_delivery().is_pending());
+                (!must_wait).then(|| match self.connection.disconnect() {
+                    Disconnect::Sent if self.quirks.error_state_aborts_close => {
+                        Teardown::AwaitingClose(Instant::now() + DEVICE_TIMEOUT)
+                    }
+                    _ => self.start_flush(),
+                })
+            }
+            Teardown::AwaitingClose(deadline) => {
+                (is_expired(deadline) || !self.qp.is_closing()).then(|| self.start_flush())
+            }
+            Teardown::AwaitingLastWqe(deadline) => {
+                let must_wait = !is_expired(deadline) && self.qp.may_hold_srq_receive();
+                (!must_wait).then(|| self.finish_teardown(Flush::Pending))
+            }
+            Teardown::Finished(_) => None,
+        }
+    }
+
+    fn start_flush(&self) -> Teardown {
+        match self.qp.set_error_state() {
+            _ if self.quirks.flushes_only_once => self.finish_teardown(Flush::Done),
+            Ok(()) => Teardown::AwaitingLastWqe(Instant::now() + DEVICE_TIMEOUT),
+            Err(_) => self.finish_teardown(Flush::Never),
+        }
+    }
+
+    fn finish_teardown(&self, flush: Flush) -> Teardown {
+        if let Some(emulation) = &self.emulation {
+            emulation.backlog.flush_cancelled(flush);
+        }
+        Teardown::Finished(flush)
+    }
+}
+
+/// The path of RDMA writes and reads, when other requests take `path`.
+fn rdma_path(quirks: Quirks, path: PostPath) -> PostPath {
+    if quirks.misorders_rdma() { PostPath::Emulated } else { path }
+}
+
+impl transport::ConnectedQp for ConnectedQp {
+    type Mw = Mw;
+
+    fn qp_num(&self) -> u32 {
+        self.qp.qp_num()
+    }
+
+    fn local_port(&self) -> u16 {
+        self.connection.local_port()
+    }
+
+    fn is_reliable(&self) -> bool {
+        self.qp.qp_type() == IBV_QPT_RC
+    }
+
+    fn connect(&self, peer: SocketAddr, private_data: &[u8]) -> Result<(), CmEvent> {
+        if let Some(emulation) = &self.emulation {
+            emulation.set_peer(peer);
+        }
+        self.connection.connect(peer, &self.with_trailer(private_data))
+    }
+
+    fn accept(&self, private_data: &[u8]) -> Result<(), CmEvent> {
+        self.connection.accept(&self.with_trailer(private_data))
+    }
+
+    #[inline(always)]
+    fn post_send(&self, wr: SendWr<'_, Mw>) -> Result<()> {
+        let is_rdma = matches!(wr.operation, Operation::Write(_) | Operation::Read(_));
+        let path = if is_rdma { &self.rdma_path } else { &self.send_path };
+        if path.takes(&wr.segments) {
+            self.builder.post_send(self.builder.prepare(wr))
+        } else {
+            self.post_send_slow(self.builder.prepare(wr))
+        }
+    }
+
+    #[inline(always)]
+    fn post_recv(&self, id: u64, segments: &[Sge]) -> Result<()> {
+        if self.recv_path.takes(segments) {
+            self.builder.post_recv(id, segments)
+        } else {
+            self.post_recv_slow(id, segments)
+        }
+    }
+
+    fn disconnect(&self) -> Flush {
+        match self.run_teardown(|deadline| Instant::now() >= deadline) {
+            Teardown::Finished(flush) => flush,
+            _ => Flush::NotBegun,
+        }
+    }
+}
+
+impl Drop for ConnectedQp {
+    /// Any thread may drop a QP, so this skips the waits of a disconnect that is not yet finished.
+    fn drop(&mut self) {
+        self.run_teardown(|_| true);
+    }
+}
