@@ -1,9 +1,7 @@
 //! The one error type. `ffi::code` turns it into a DAT return code.
 #![forbid(unsafe_code)]
 
-use std::{collections::TryReserveError, io};
-
-use rustix::io::Errno;
+use std::{collections::TryReserveError, io, num::NonZeroU16};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -47,11 +45,11 @@ pub enum Error {
     InvalidAddress(AddressFault),
     InvalidHandle(Role),
     InvalidState(Conflict),
-    /// With the system's reason, where a system call or a verb has failed.
-    Exhausted(Resource, Option<Errno>),
+    /// With `errno`, where a system call or a verb has failed.
+    Exhausted(Resource, Option<NonZeroU16>),
 }
 
-const _: () = assert!(size_of::<Result<()>>() <= 8);
+const _: () = assert!(size_of::<Result<()>>() == 4);
 
 /// The right that memory lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -186,6 +184,10 @@ impl Error {
         Self::Exhausted(resource, None)
     }
 
+    pub fn out_of_because(resource: Resource, cause: &io::Error) -> Self {
+        Self::Exhausted(resource, cause.raw_os_error().and_then(|it| NonZeroU16::new(it as u16)))
+    }
+
     /// For `map_err`: logs that the system refused to do `what`, and reports a lack of `resource`.
     pub fn lacking<E: Into<io::Error>>(
         resource: Resource,
@@ -194,7 +196,7 @@ impl Error {
         move |cause| {
             let cause = cause.into();
             log::error!("cannot {what}: {cause}");
-            Self::Exhausted(resource, Errno::from_io_error(&cause))
+            Self::out_of_because(resource, &cause)
         }
     }
 }

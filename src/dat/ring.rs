@@ -109,8 +109,8 @@ impl<T: Transport> WorkRing<T> {
     pub fn record(&self, work: PostedWork) -> Result<u64> {
         let head = self.head.load(Relaxed);
         let room = self.depth + u32::from(work.opcode == Opcode::Nop);
-        let outstanding = head.wrapping_sub(self.tail.load(Acquire));
-        ensure(outstanding < room, Error::out_of(Resource::Qp))?;
+        let end = self.tail.load(Acquire).wrapping_add(room);
+        ensure(head.wrapping_sub(end).cast_signed() < 0, Error::out_of(Resource::Qp))?;
         let slot = self.slot(head);
         slot.cookie.store(work.cookie, Relaxed);
         if work.opcode != Opcode::Receive {

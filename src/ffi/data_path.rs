@@ -15,12 +15,12 @@ use super::{
 };
 use crate::{
     dat::{
-        ep::{Dto, Ep, Post, RemoteBuffer},
+        ep::{Dto, Ep, Post, RemoteBuffer, WorkQueue},
         evd::{DirectDequeue, Evd, Polled},
         srq::Srq,
     },
     error::{Error, Param, Result, rarely},
-    handle::Handle,
+    handle::{GateGuard, Handle},
     transport::{CompletionFlags, Sge, Sgl, Transport},
 };
 
@@ -33,6 +33,8 @@ pub const RDMA_POST: Signature = {
     use Param::*;
     &[Endpoint, SegmentCount, Segments, Unnamed, RemoteBuffer, Flags]
 };
+
+type Entered<T> = GateGuard<WorkQueue<T>>;
 
 /// The arguments that every post has.
 #[derive(Clone, Copy)]
@@ -48,11 +50,13 @@ pub struct RawPost {
 /// the handle's table. DAT forbids overlapping posts to one queue, unless the entry is thread-safe.
 #[allow(clippy::missing_safety_doc)]
 impl RawPost {
-    /// Posts a receive of one segment, if the gate is open.
+    /// The queue and the post, for a receive of one segment that finds its gate open.
     #[inline(always)]
-    unsafe fn try_receive<T: Transport>(self) -> Option<Result<()>> {
+    unsafe fn common_receive<'a, T: Transport>(self) -> Option<(Entered<T>, Post<&'a [Sge]>)> {
         // SAFETY: the caller's promise.
-        unsafe { Ep::<T>::try_post_recv(Handle::trust(self.ep), self.with(self.single()?)) }
+        let (segments, queue) =
+            unsafe { (self.single()?, Ep::enter_receives(Handle::trust(self.ep))?) };
+        Some((queue, self.with(segments)))
     }
 
     unsafe fn receive<T: Transport>(self) -> Result<()> {
@@ -60,17 +64,24 @@ impl RawPost {
         unsafe {
             let ep = Handle::trust(self.ep);
             let post = self.with(arguments::segments(self.segments, self.count)?);
-            Ep::<T>::try_post_recv(ep, post).unwrap_or_else(|| Ep::<T>::post_recv(ep, post))
+            match Ep::<T>::enter_receives(ep) {
+                Some(queue) => queue.post_recv(post),
+                None => Ep::<T>::post_recv(ep, post),
+            }
         }
     }
 
-    /// Posts a request of one segment, if the gate is open.
+    /// The same for a request. It must also be one that needs no further checks.
     #[inline(always)]
-    unsafe fn try_request<T: Transport>(self, dto: Dto) -> Option<Result<()>> {
+    unsafe fn common_request<'a, T: Transport>(
+        self,
+        dto: impl FnOnce() -> Option<Dto>,
+    ) -> Option<(Entered<T>, (Dto, Post<Sgl<'a>>))> {
         // SAFETY: the caller's promise. The consumer's segments name its own memory.
-        unsafe {
-            Ep::<T>::try_post(Handle::trust(self.ep), dto, self.with(Sgl::new(self.single()?)))
-        }
+        let (segments, queue) =
+            unsafe { (Sgl::new(self.single()?), Ep::enter_requests(Handle::trust(self.ep))?) };
+        let dto = dto()?;
+        queue.takes_directly(dto, &segments).then(|| (queue, (dto, self.with(segments))))
     }
 
     /// An error in `dto` is reported after any in the list of segments.
@@ -80,18 +91,23 @@ impl RawPost {
             let ep = Handle::trust(self.ep);
             let post = self.with(Sgl::new(arguments::segments(self.segments, self.count)?));
             let dto = dto?;
-            Ep::<T>::try_post(ep, dto, post).unwrap_or_else(|| Ep::<T>::post(ep, dto, post))
+            match Ep::<T>::enter_requests(ep)
+                .filter(|queue| queue.takes_directly(dto, &post.segments))
+            {
+                Some(queue) => queue.post_dto(dto, post),
+                None => Ep::<T>::post(ep, dto, post),
+            }
         }
     }
 
     /// The list, if it has one segment.
     #[inline(always)]
     unsafe fn single<'a>(self) -> Option<&'a [Sge]> {
-        if self.count != 1 {
+        if self.count != 1 || self.segments.is_null() {
             return rarely(None);
         }
         // SAFETY: the caller's promise. `layout` checks that a triplet is an `Sge`.
-        unsafe { self.segments.cast::<Sge>().as_ref() }.map(slice::from_ref)
+        Some(unsafe { slice::from_raw_parts(self.segments.cast(), 1) })
     }
 
     #[inline(always)]
@@ -111,10 +127,14 @@ pub unsafe fn remote(triplet: *const DAT_RMR_TRIPLET, count: DAT_COUNT) -> Resul
         .ok_or(Error::Invalid(Param::RemoteBuffer))
 }
 
-/// Declares a post's entry point from its common case and its general one. Both are unsafe code that
-/// rests on DAT's contract.
+/// Declares a post's entry point. `$common` finds the queue and the arguments of the common case,
+/// `$post` posts those, and `$general` is the general case. All rest on DAT's contract.
 macro_rules! post {
-    ($name:ident($($target:ident)?), $signature:ident, |$raw:ident| $common:expr, $general:expr) => {
+    (
+        $name:ident($($target:ident)?), $signature:ident, $raw:ident,
+        common: $common:expr => |$queue:ident, $arguments:pat_param| $post:expr,
+        general: $general:expr,
+    ) => {
         pub unsafe extern "C" fn $name<T: Transport>(
             ep: DAT_EP_HANDLE,
             count: DAT_COUNT,
@@ -140,13 +160,8 @@ macro_rules! post {
             let $raw = RawPost { ep, count, segments, cookie, flags };
             // SAFETY: DAT's contract with the consumer.
             unsafe {
-                let common = attempt(
-                    $signature,
-                    #[inline(always)]
-                    || $common,
-                );
-                match common {
-                    Some(code) => code,
+                match $common {
+                    Some(($queue, $arguments)) => guarded($signature, #[inline(always)] || $post),
                     None => general::<T>(ep, count, segments, cookie, $($target,)? flags),
                 }
             }
@@ -154,23 +169,31 @@ macro_rules! post {
     };
 }
 
-post!(ep_post_recv(), POST, |raw| raw.try_receive::<T>(), raw.receive::<T>());
+post! {
+    ep_post_recv(), POST, raw,
+    common: raw.common_receive::<T>() => |queue, post| queue.post_recv(post),
+    general: raw.receive::<T>(),
+}
 
-post!(ep_post_send(), POST, |raw| raw.try_request::<T>(Dto::Send), raw.request::<T>(Ok(Dto::Send)));
+post! {
+    ep_post_send(), POST, raw,
+    common: raw.common_request::<T>(|| Some(Dto::Send)) => |queue, (dto, post)| queue.post_dto(dto, post),
+    general: raw.request::<T>(Ok(Dto::Send)),
+}
 
-post!(
-    ep_post_rdma_write(at),
-    RDMA_POST,
-    |raw| raw.try_request::<T>(Dto::Write(remote_buffer(at.as_ref()?))),
-    raw.request::<T>(remote(at, raw.count).map(Dto::Write))
-);
+post! {
+    ep_post_rdma_write(at), RDMA_POST, raw,
+    common: raw.common_request::<T>(|| at.as_ref().map(remote_buffer).map(Dto::Write))
+        => |queue, (dto, post)| queue.post_dto(dto, post),
+    general: raw.request::<T>(remote(at, raw.count).map(Dto::Write)),
+}
 
-post!(
-    ep_post_rdma_read(at),
-    RDMA_POST,
-    |raw| raw.try_request::<T>(Dto::Read(remote_buffer(at.as_ref()?))),
-    raw.request::<T>(remote(at, raw.count).map(Dto::Read))
-);
+post! {
+    ep_post_rdma_read(at), RDMA_POST, raw,
+    common: raw.common_request::<T>(|| at.as_ref().map(remote_buffer).map(Dto::Read))
+        => |queue, (dto, post)| queue.post_dto(dto, post),
+    general: raw.request::<T>(remote(at, raw.count).map(Dto::Read)),
+}
 
 pub unsafe extern "C" fn ep_post_send_with_invalidate<T: Transport>(
     ep: DAT_EP_HANDLE,

@@ -76,7 +76,10 @@ use crate::{
 /// The guard of a call on the data path: it stops a panic, and turns the result into a return code.
 #[inline(always)]
 fn guarded(signature: Signature, call: impl FnOnce() -> Result<()>) -> DAT_RETURN {
-    catch_panic(|| code(call(), signature))
+    catch_panic(
+        #[inline(always)]
+        || code(call(), signature),
+    )
 }
 
 /// Like [`guarded`], for a common case that gives `None` to leave the call to the general one.

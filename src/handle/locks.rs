@@ -5,7 +5,10 @@
 //! takes each of the locks once, and only then offers the slot for reuse. So a call that has passed
 //! the check has a live object for as long as it holds the lock, however long its thread stalls.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::{
+    ops::Deref,
+    sync::atomic::Ordering::{Acquire, Relaxed},
+};
 
 use rustix_futex_sync::{
     Mutex, RawMutex,
@@ -13,7 +16,7 @@ use rustix_futex_sync::{
 };
 
 use super::{Handle, RawHandle, Slot, Tag};
-use crate::sync::{Gate, RawGate, RawSpinGuard, RawSpinLock, SpinGuard, SpinLock};
+use crate::sync::{Gate, RawGate, RawGateGuard, RawSpinGuard, RawSpinLock, SpinGuard, SpinLock};
 
 /// A freed object that is still referenced shares these with the slot's next object.
 pub(super) struct Locks {
@@ -27,6 +30,10 @@ impl Locks {
         let gates = [RawGate::new(), RawGate::new()];
         Self { gates, spin: RawSpinLock::new(), mutex: Mutex::new(()) }
     }
+
+    pub fn abandon_gates(&self) {
+        self.gates.iter().for_each(RawGate::abandon);
+    }
 }
 
 /// Names one of a slot's two gates.
@@ -34,6 +41,22 @@ impl Locks {
 pub enum GateOf {
     Requests,
     Receives,
+}
+
+/// Keeps a gate from closing, and lends its value.
+pub struct GateGuard<V> {
+    value: *const V,
+    _inside: RawGateGuard<'static>,
+}
+
+impl<V> Deref for GateGuard<V> {
+    type Target = V;
+
+    #[inline(always)]
+    fn deref(&self) -> &V {
+        // SAFETY: the gate was open with the tag of a `Gate<V>`, and we are still inside.
+        unsafe { &*self.value }
+    }
 }
 
 pub type SlotSpinLock<V> = SpinLock<V, &'static RawSpinLock>;
@@ -67,8 +90,8 @@ unsafe impl lock_api::RawMutex for RawSlotMutex {
 
 /// The locks of the slot, for the object that is being issued this handle.
 impl Handle {
-    pub fn gate<V>(self, which: GateOf) -> Gate<V> {
-        Gate::closed(&self.0.locks.gates[which as usize])
+    pub fn gate<V>(self, tag: Tag, which: GateOf) -> Gate<V> {
+        Gate::closed(&self.0.locks.gates[which as usize], tag.0)
     }
 
     pub fn spin_lock<V>(self, value: V) -> SlotSpinLock<V> {
@@ -93,22 +116,14 @@ impl Handle {
         Self(unsafe { &*raw.cast::<Slot>() })
     }
 
-    /// Runs `work` on the value of a gate, if that is open.
+    /// Gives the value of a gate, if that is open.
     ///
     /// # Safety
-    /// Objects with this tag made that gate a `Gate<V>`. If it can be open, calls do not overlap.
+    /// Objects with this tag made that gate a `Gate<V>`. If it can be open, guards do not overlap.
     #[inline(always)]
-    pub unsafe fn pass_gate<V, R>(
-        self,
-        tag: Tag,
-        which: GateOf,
-        work: impl FnOnce(&V) -> Option<R>,
-    ) -> Option<R> {
-        self.0.locks.gates[which as usize].pass(
-            #[inline(always)]
-            // SAFETY: an open gate belongs to the slot's present object.
-            |value| if self.has(tag) { work(unsafe { value.cast().as_ref() }) } else { None },
-        )
+    pub unsafe fn enter_gate<V>(self, tag: Tag, which: GateOf) -> Option<GateGuard<V>> {
+        let (_inside, value) = self.0.locks.gates[which as usize].enter(tag.0)?;
+        Some(GateGuard { value: value.cast(), _inside })
     }
 
     /// Takes the object's spin lock, or gives `None` if another thread holds it.

@@ -18,7 +18,7 @@ use std::{
 
 use enum_map::Enum;
 use libc::pthread_atfork;
-pub use locks::{GateOf, SlotMutex, SlotMutexGuard, SlotSpinLock};
+pub use locks::{GateGuard, GateOf, SlotMutex, SlotMutexGuard, SlotSpinLock};
 use rustix_futex_sync::Mutex;
 
 use self::locks::Locks;
@@ -95,8 +95,10 @@ fn chunks() -> impl Iterator<Item = &'static [Slot]> {
 /// Runs in a forked child. Its sockets and queues are still the parent's, and its copies of our
 /// locks may be held for ever, so no call may reach an object, and no slot that has had one is reused.
 extern "C" fn invalidate_inherited() {
-    let live = chunks().flatten().filter(|slot| slot.tag.load(Relaxed) != VACANT);
-    live.for_each(|slot| slot.tag.store(VACANT, Relaxed));
+    for slot in chunks().flatten().filter(|slot| slot.table.load(Relaxed).addr() != 0) {
+        slot.tag.store(VACANT, Relaxed);
+        slot.locks.abandon_gates();
+    }
     SLAB.lock().freed.clear();
 }
 

@@ -49,7 +49,7 @@ impl Drop for Memory {
 fn issue(leak: impl FnOnce(Handle)) -> Arc<Object> {
     let make = |handle: Handle| {
         leak(handle);
-        let (gate, locked) = (handle.gate(GateOf::Requests), handle.spin_lock(()));
+        let (gate, locked) = (handle.gate(TAG, GateOf::Requests), handle.spin_lock(()));
         Arc::new(Object { handle, gate, locked, memory: Memory::new() })
     };
     Handle::issue(*TABLE, TAG, make).unwrap()
@@ -94,7 +94,7 @@ fn a_handle_shows_a_whole_object_or_none() {
 fn a_call_that_overlaps_a_free_touches_no_dropped_object() {
     let through_gate = |handle: Handle| {
         // SAFETY: only `issue` uses the tag, and only one thread passes.
-        unsafe { handle.pass_gate(TAG, GateOf::Requests, |it: &Memory| Some(it.read())) }
+        unsafe { handle.enter_gate::<Memory>(TAG, GateOf::Requests) }.map(|it| it.read())
     };
     for read in [read_locked, through_gate] {
         check(None, move || {

@@ -1,4 +1,4 @@
-//! The two locks of the data path, where a mutex's pair of locked instructions is too dear.
+//! The two locks of the data path, where a mutex's pair of locked instructions costs too much.
 //!
 //! Code that loom checks takes its atomics, its mutex and its wake-ups from here.
 
@@ -9,7 +9,7 @@ mod models;
 pub mod primitives;
 mod spin;
 
-pub use gate::{Gate, RawGate};
+pub use gate::{Gate, RawGate, RawGateGuard};
 pub(crate) use primitives::global;
 pub use primitives::{Backoff, Mutex, atomic, kernel};
 pub use spin::{RawSpinGuard, RawSpinLock, SpinGuard, SpinLock};

@@ -1,6 +1,6 @@
 //! Loom models of the two locks. Loom fails a model in which two accesses to a cell can race.
 
-use std::{ptr::NonNull, sync::Arc};
+use std::sync::Arc;
 
 use super::{
     Gate, RawGate, RawSpinLock, SpinLock,
@@ -26,22 +26,22 @@ fn the_spin_lock_excludes_and_publishes() {
     });
 }
 
-/// Stands for a port: posts use it, and it adds their number to `total` when it is dropped.
-struct Port {
+/// Stands for a work queue: posts use it, and it adds their number to `total` when it is dropped.
+struct WorkQueue {
     posts: UnsafeCell<u32>,
     total: Arc<AtomicU32>,
 }
 
 // SAFETY: this is what the models put to the test.
-unsafe impl Sync for Port {}
+unsafe impl Sync for WorkQueue {}
 
-impl Port {
+impl WorkQueue {
     fn new(total: &Arc<AtomicU32>) -> Self {
         Self { posts: UnsafeCell::new(0), total: total.clone() }
     }
 }
 
-impl Drop for Port {
+impl Drop for WorkQueue {
     fn drop(&mut self) {
         // SAFETY: loom checks that nobody else is at the cell.
         self.total.fetch_add(self.posts.with(|posts| unsafe { *posts }), Relaxed);
@@ -49,18 +49,19 @@ impl Drop for Port {
 }
 
 /// Two posts race with `keeper`, and then the gate is closed. No post that got in may be missed.
-fn post_against(keeper: fn(&Gate<Port>, &Arc<AtomicU32>)) {
+fn post_against(keeper: fn(&Gate<WorkQueue>, &Arc<AtomicU32>)) {
     check(None, move || {
         let raw: &RawGate = Box::leak(Box::new(RawGate::new()));
-        let (gate, total) = (Gate::closed(raw), Arc::new(AtomicU32::new(0)));
-        gate.open(Port::new(&total));
+        let (gate, total) = (Gate::closed(raw, 0), Arc::new(AtomicU32::new(0)));
+        gate.open(WorkQueue::new(&total));
         let poster = spawn(move || {
-            let count = |port: NonNull<()>| {
-                // SAFETY: only this thread passes, and loom checks that nobody else is at the cell.
-                unsafe { port.cast::<Port>().as_ref().posts.with_mut(|posts| *posts += 1) };
-                Some(())
+            let post = |_: &u32| {
+                let Some((_inside, queue)) = raw.enter(0) else { return false };
+                // SAFETY: only this thread enters, and loom checks that nobody else is at the cell.
+                unsafe { (*queue.cast::<WorkQueue>()).posts.with_mut(|posts| *posts += 1) };
+                true
             };
-            [raw.pass(count), raw.pass(count)].into_iter().flatten().count() as u32
+            (0..2).filter(post).count() as u32
         });
         keeper(&gate, &total);
         let posts = poster.join().unwrap();
@@ -78,6 +79,6 @@ fn a_gate_closes_only_when_its_user_has_left() {
 fn a_gate_that_opens_again_shows_its_new_value() {
     post_against(|gate, total| {
         gate.close();
-        gate.open(Port::new(total));
+        gate.open(WorkQueue::new(total));
     });
 }

@@ -25,14 +25,13 @@ use std::{
 
 pub use config::{EpAttributes, EpObjects, ServiceType};
 use rustix_futex_sync::{Mutex, lock_api::MutexGuard};
-pub use work_queue::{Dto, Post, RemoteBuffer};
+pub use work_queue::{Dto, Post, RemoteBuffer, WorkQueue};
 
 use self::{
     config::EpConfig,
     failure::Failure,
     machine::Phase,
     receive::{EarlyReceive, Watermarks},
-    work_queue::WorkQueue,
 };
 use super::{
     CloseMode,
@@ -169,8 +168,8 @@ impl<T: Transport> Ep<T> {
             watermarks: Watermarks::default(),
         };
         let ep = ia.create_object(Kind::Ep, |header, this| Self {
-            requests: header.handle.gate(GateOf::Requests),
-            receives: header.handle.gate(GateOf::Receives),
+            requests: header.handle.gate(Self::TAG, GateOf::Requests),
+            receives: header.handle.gate(Self::TAG, GateOf::Receives),
             inner: header.handle.mutex(Some(inner)),
             header,
             this,

@@ -22,7 +22,7 @@ use crate::{
         rmr::Binding,
     },
     error::{Conflict, Error, Param, Privilege, Result, ensure},
-    handle::{GateOf, Handle},
+    handle::{GateGuard, GateOf, Handle},
     sys::ensure_spare,
     transport::{
         CompletionFlags, Features, Operation, Outcome, Sge, Sgl, Status, Transport, total_length,
@@ -35,27 +35,16 @@ const ATOMIC_SIZE: u64 = 8;
 const BIND_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 impl<T: Transport> Ep<T> {
-    /// The common post, which takes no lock. `None` leaves the call to [`Self::post`].
+    /// The request queue, if it can be posted to with no lock. `None` leaves the request to
+    /// [`Self::post`].
     ///
     /// # Safety
     /// Unless the entry is thread-safe, no other post to this endpoint's request queue overlaps.
     #[inline(always)]
-    pub unsafe fn try_post(handle: Handle, dto: Dto, post: Post<Sgl<'_>>) -> Option<Result<()>> {
+    pub unsafe fn enter_requests(handle: Handle) -> Option<GateGuard<WorkQueue<T>>> {
         // SAFETY: the caller's promise, and on a thread-safe entry the gate never opens. Only `new`
         // issues handles with this tag.
-        unsafe {
-            handle.pass_gate(
-                Self::TAG,
-                GateOf::Requests,
-                #[inline(always)]
-                |queue: &WorkQueue<T>| {
-                    let is_common = matches!(dto, Dto::Send | Dto::Write(_))
-                        || check_support(queue.features, queue.limits, dto, &post.segments).is_ok()
-                            && shortened_read(dto, &post.segments).is_none();
-                    if is_common { Some(queue.post_dto(dto, post)) } else { None }
-                },
-            )
-        }
+        unsafe { handle.enter_gate(Self::TAG, GateOf::Requests) }
     }
 
     /// Any post, in any state of the endpoint that `handle` names.
@@ -172,6 +161,16 @@ impl<T: Transport> Ep<T> {
         if let Some(data) = data {
             self.counters.add(data, bytes);
         }
+    }
+}
+
+impl<T: Transport> WorkQueue<T> {
+    /// Whether [`Self::post_dto`] checks all that this request needs. If not, [`Ep::post`] must.
+    #[inline(always)]
+    pub fn takes_directly(&self, dto: Dto, segments: &[Sge]) -> bool {
+        matches!(dto, Dto::Send | Dto::Write(_))
+            || check_support(self.features, self.limits, dto, segments).is_ok()
+                && shortened_read(dto, segments).is_none()
     }
 }
 

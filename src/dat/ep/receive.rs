@@ -19,7 +19,7 @@ use crate::{
         ring::PostedWork,
     },
     error::{Conflict, Error, Resource, Result, ensure},
-    handle::{GateOf, Handle},
+    handle::{GateGuard, GateOf, Handle},
     sys::ensure_spare,
     transport::{Outcome, Sge, Transport, total_length},
 };
@@ -48,22 +48,16 @@ impl Watermarks {
 }
 
 impl<T: Transport> Ep<T> {
-    /// The common receive, which takes no lock. `None` leaves the call to [`Self::post_recv`].
+    /// The receive queue, if a receive can be posted to it with no lock. `None` leaves the receive to
+    /// [`Self::post_recv`].
     ///
     /// # Safety
     /// Unless the entry is thread-safe, no other receive posted to this endpoint overlaps.
     #[inline(always)]
-    pub unsafe fn try_post_recv(handle: Handle, post: Post<&[Sge]>) -> Option<Result<()>> {
+    pub unsafe fn enter_receives(handle: Handle) -> Option<GateGuard<WorkQueue<T>>> {
         // SAFETY: the caller's promise, and on a thread-safe entry the gate never opens. Only `new`
         // issues handles with this tag.
-        unsafe {
-            handle.pass_gate(
-                Self::TAG,
-                GateOf::Receives,
-                #[inline(always)]
-                |queue: &WorkQueue<T>| Some(queue.post_recv(post)),
-            )
-        }
+        unsafe { handle.enter_gate(Self::TAG, GateOf::Receives) }
     }
 
     /// Any receive, in any state of the endpoint that `handle` names.

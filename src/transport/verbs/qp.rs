@@ -9,7 +9,6 @@ use std::{
 };
 
 use rdma_sys::*;
-use rustix::io::Errno;
 
 use super::{
     Raw, Verbs,
@@ -201,5 +200,5 @@ fn creation_error(device: &Device, cap: &ibv_qp_cap, cause: &io::Error) -> Error
         cap.max_recv_wr,
         cap.max_recv_sge,
     );
-    Error::Exhausted(Resource::Qp, Errno::from_io_error(cause))
+    Error::out_of_because(Resource::Qp, cause)
 }

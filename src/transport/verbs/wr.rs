@@ -205,6 +205,17 @@ impl WrBuilder {
     /// The list is within the device's limit, and has no empty segment.
     #[inline(always)]
     pub fn post_send(&self, wr: WorkRequest<'_>) -> Result<()> {
+        post_result(self.ibv_post_send(wr))
+    }
+
+    /// The list is within the device's limit.
+    #[inline(always)]
+    pub fn post_recv(&self, id: u64, segments: &[Sge]) -> Result<()> {
+        post_result(self.ibv_post_recv(id, segments))
+    }
+
+    #[inline(always)]
+    fn ibv_post_send(&self, wr: WorkRequest<'_>) -> c_int {
         let send_flags = self.send_flags(&wr);
         let WorkRequest { id, operation, payload, .. } = wr;
 
@@ -250,8 +261,7 @@ impl WrBuilder {
                     IBV_WR_ATOMIC_CMP_AND_SWP
                 }
                 Operation::Bind(Mw::Device(mw)) => {
-                    let bind = || mw.bind(&self.qp, id, send_flags);
-                    return post_result(without_cancellation(bind));
+                    return without_cancellation(|| mw.bind(&self.qp, id, send_flags));
                 }
                 Operation::Bind(Mw::Mr(_)) | Operation::Nop => {
                     set_rdma(EMPTY_WRITE_TARGET);
@@ -261,18 +271,17 @@ impl WrBuilder {
             ((*raw).sg_list, (*raw).num_sge) = sg_list(&payload, self.needs_one_sge);
             ((*raw).wr_id, (*raw).next) = (id, ptr::null_mut());
             ((*raw).opcode, (*raw).send_flags) = (opcode, send_flags);
-            post_result((self.post_send)(self.raw.get(), raw, bad_wr.as_mut_ptr()))
+            (self.post_send)(self.raw.get(), raw, bad_wr.as_mut_ptr())
         }
     }
 
-    /// The list is within the device's limit.
     #[inline(always)]
-    pub fn post_recv(&self, id: u64, segments: &[Sge]) -> Result<()> {
+    fn ibv_post_recv(&self, id: u64, segments: &[Sge]) -> c_int {
         let mut raw_wr = recv_wr(id, segments, self.needs_one_sge);
         let mut bad_wr = MaybeUninit::uninit();
         // SAFETY: we hold the QP, and the verb is done with the request and its list when it
         // returns.
-        post_result(unsafe { (self.post_recv)(self.raw.get(), &mut raw_wr, bad_wr.as_mut_ptr()) })
+        unsafe { (self.post_recv)(self.raw.get(), &mut raw_wr, bad_wr.as_mut_ptr()) }
     }
 }
 
