@@ -1,4 +1,4 @@
-# make              build the provider and dtest-rs
+# make              build the provider, the registry and dtest-rs
 # make demo         run dtest-rs through the provider, on an RDMA device or else on TCP
 # make test         lint, then every test, those in the guest too
 # make test-fast    the quick tests, which need no guest
@@ -7,9 +7,11 @@
 # make bench        measure beside the stock provider, UCX, libfabric and bare TCP
 # make soak         the long reliability run
 # make install      with PREFIX, LIBDIR and DESTDIR; `make uninstall` takes the same
-# make deb          a Debian package, in target/deb
+# make dist         tarballs for x86-64 and AArch64 that run on old systems too, in target/dist
+# make rpm          the packages daplrs and daplrs-libdat, in target/rpm
+# make deb          the same two, in target/deb
 #
-# On Debian, each target installs the packages that it lacks. Elsewhere it names them.
+# With apt, each target installs the packages that it lacks. With dnf or zypper it prints the command.
 
 # With pipefail, a recipe fails if any command of a pipeline does.
 SHELL := bash
@@ -18,21 +20,15 @@ SHELL := bash
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
 CARGO ?= cargo
+ARCHITECTURES ?= x86_64 aarch64
 
-# rdma-sys generates its bindings with a bindgen that fails on libclang 16 and later.
-export LIBCLANG_PATH ?= $(firstword $(wildcard \
-	$(foreach v,14 15,/usr/lib/llvm-$(v)/lib /usr/lib64/llvm$(v)/lib64 /usr/lib64/llvm$(v)/lib)) \
-	$(if $(wildcard /etc/debian_version),/usr/lib/llvm-14/lib))
-ifeq ($(LIBCLANG_PATH),)
-unexport LIBCLANG_PATH
-endif
-
-BUILT := target/release/libdaplrs.so target/release/dtest-rs
+REGISTRY := target/release/registry
+BUILT := target/release/libdaplrs.so target/release/dtest-rs $(REGISTRY)/libdat2.so.2
 # Every file counts, so the C files under src do too.
 SOURCES := Cargo.toml Cargo.lock build.rs \
-	$(shell find src crates dat-sys dtest-rs/src dtest-rs/Cargo.toml -type f)
+	$(shell find src crates patches dtest-rs/src dtest-rs/Cargo.toml -type f)
 SCRIPTS = $(shell grep -rlE '^(\#!/usr/bin/env bash|\# shellcheck shell)' .ci bench fuzz/run packaging scripts tests/lab)
-PYTHON := tests/lab/overhead tests/lab/first-frame $(wildcard bench/*.py)
+PYTHON := tests/lab/compare-headers tests/lab/overhead tests/lab/first-frame $(wildcard bench/*.py)
 VENV := target/venv/bin
 LAB := tests/lab
 # What a suite needs: a current build, and the packages for testing.
@@ -41,17 +37,18 @@ PAGES := docs/configuration.md docs/daplrs.7
 
 # Each name here has a target suite-NAME below.
 LINT_SUITES := rustfmt clippy shellcheck ruff mypy header tables imports
-FAST_SUITES := cargo tcp-stock
+FAST_SUITES := cargo tcp-stock registry headers
 # These need no guest either, but take longer or download Intel MPI.
-HOST_SUITES := tcp-mpi tcp-capture memcheck models fuzz install compat
+HOST_SUITES := tcp-mpi tcp-capture memcheck models fuzz install compat ours-tcp
 GUEST_SUITES := overhead dtest-rs pair consumer device-faults link-faults verbs verbs-seam \
-	iwarp tcp-interop compat-devices
+	iwarp tcp-interop compat-devices registry-devices
 TEST_SUITES := $(LINT_SUITES) $(FAST_SUITES) $(HOST_SUITES) $(GUEST_SUITES)
 # Only `make test-full` runs these.
-LONG_SUITES := memcheck-all fuzz-long soak
+LONG_SUITES := memcheck-all fuzz-long soak portable \
+	$(addprefix ours-,tcp-stock tcp-mpi overhead dtest-rs consumer device-faults verbs iwarp)
 
 .PHONY: all demo test test-full test-fast test-host test-guest lint header tables bench soak \
-	install uninstall deb clean packages-test mpi-programs
+	install uninstall dist rpm deb clean packages-test mpi-programs
 .NOTPARALLEL:
 
 all: $(BUILT)
@@ -60,6 +57,7 @@ all: $(BUILT)
 $(BUILT) &: $(SOURCES)
 	@scripts/install-packages build
 	$(CARGO) build --release --locked
+	scripts/link-registry target/release
 	@touch $(BUILT)
 
 demo: all
@@ -95,19 +93,23 @@ suite-ruff: $(VENV)/mypy
 	$(VENV)/ruff check --no-cache $(PYTHON)
 suite-mypy: $(VENV)/mypy
 	$(VENV)/mypy --cache-dir target/mypy $(PYTHON)
-suite-header: target/daplrs.h
-	diff -u include/daplrs.h $< || { echo 'The header is stale: run `make header`.'; false; }
+suite-header: target/include
+	diff -ru include $< || { echo 'A header is stale: run `make header`.'; false; }
 suite-tables: $(PAGES:%=target/%)
 	diff -u <(cat $(PAGES)) <(cat $^) || { echo 'A table is stale: run `make tables`.'; false; }
 
-# Only src/ffi may know DAT's C types.
+# In the provider, only src/ffi may know DAT's C types.
 suite-imports:
-	! grep -rnE '\b(dat_sys|DAT_RETURN)\b' src crates --include='*.rs' --exclude-dir=ffi
+	! grep -rnE '\b(dat_abi|DAT_RETURN)\b' src crates --include='*.rs' --exclude-dir={ffi,dat-abi,dat-registry}
 
 suite-cargo: $(READY)
 	$(CARGO) test --release --locked --workspace --no-fail-fast
 suite-tcp-stock: $(READY)
 	$(LAB)/tcp-stock
+suite-registry: $(READY) target/registry-consumer
+	$(LAB)/registry-suite
+suite-headers: $(READY) $(VENV)/mypy
+	$(LAB)/header-suite
 
 suite-tcp-mpi: $(READY)
 	$(LAB)/tcp-mpi
@@ -147,6 +149,19 @@ suite-tcp-interop: $(READY)
 suite-compat-devices: $(READY)
 	$(LAB)/compat-suite devices
 
+suite-registry-devices: $(READY) target/registry-consumer mpi-programs
+	$(LAB)/rdma-vm $(LAB)/registry-suite devices
+
+# The suites above use the system's libdat2, which is the stock one. This runs one of them on ours.
+suite-ours-%: $(READY)
+	LD_LIBRARY_PATH="$(CURDIR)/$(REGISTRY)" $(MAKE) --no-print-directory suite-$*
+suite-tcp: $(READY)
+	$(CARGO) test --release --locked --no-fail-fast -p daplrs --test consumer --test reliability
+
+suite-portable: $(READY)
+	@scripts/install-packages test-full
+	$(MAKE) --no-print-directory dist rpm
+	$(LAB)/portable-suite
 suite-memcheck-all: $(READY)
 	$(LAB)/memcheck '*'
 suite-fuzz-long: packages-test
@@ -154,11 +169,14 @@ suite-fuzz-long: packages-test
 soak suite-soak: $(READY)
 	$(LAB)/soak
 
+target/registry-consumer: $(LAB)/registry.c
+	$(CC) -O2 -Wall -Wextra -Werror -pthread -I include $< -o $@ -ldl
+
 mpi-programs: packages-test
 	$(LAB)/mpi-run --prepare
 
-header: target/daplrs.h
-	cp $< include/daplrs.h
+header: target/include
+	cp -r $</. include
 
 tables: $(PAGES:%=target/%)
 	cp $^ docs
@@ -168,14 +186,16 @@ target/docs/%: docs/% $(shell find crates/dat-conf -type f)
 	$(CARGO) run --quiet --release --locked -p dat-conf --example tables $< >$@.new && mv $@.new $@
 
 # Debian's cbindgen predates the spelling `unsafe(no_mangle)`.
-target/daplrs.h: src/constants.rs src/ffi/exports.rs cbindgen.toml | packages-test
-	@mkdir -p target
-	sed -e '/^\/\/!/d; /^#!/d; s/unsafe(no_mangle)/no_mangle/' $(filter %.rs,$^) >target/exports.rs
-	cbindgen --quiet --config cbindgen.toml target/exports.rs >$@.new && mv $@.new $@
+.PHONY: target/include
+target/include: src/constants.rs src/ffi/exports.rs | packages-test
+	@rm -rf $@ && scripts/make-headers $@/dat2
+	sed -e '/^\/\/!/d; /^#!/d; s/unsafe(no_mangle)/no_mangle/' $^ >target/exports.rs
+	cbindgen --quiet --config cbindgen.toml target/exports.rs >$@/daplrs.h
 
-$(VENV)/mypy: | packages-test
+$(VENV)/mypy: Makefile | packages-test
 	python3 -m venv target/venv
-	$(VENV)/pip install --quiet --disable-pip-version-check ruff==0.14.0 mypy==1.18.2
+	$(VENV)/pip install --quiet --disable-pip-version-check ruff==0.14.0 mypy==1.18.2 pyelftools==0.32
+	@touch $@
 
 packages-test:
 	@scripts/install-packages test
@@ -191,6 +211,14 @@ install: all
 
 uninstall:
 	@packaging/install --undo "$(DESTDIR)" "$(PREFIX)" "$(LIBDIR)"
+
+dist: all
+	@scripts/install-packages dist
+	@for architecture in $(ARCHITECTURES); do packaging/dist $$architecture || exit; done
+
+rpm: all
+	@scripts/install-packages rpm
+	@packaging/dist $$(uname -m) && packaging/rpm
 
 deb: all
 	@scripts/install-packages deb

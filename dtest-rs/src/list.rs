@@ -1,6 +1,7 @@
 //! `dtest-rs list`: every entry, and whether it opens.
 
 use dat_conf::ConfFile;
+use rdma_node::Node;
 use serde::Serialize;
 
 use crate::{
@@ -8,9 +9,9 @@ use crate::{
     conf,
     dat::AdapterInfo,
     failure::Result,
-    node::Node,
     output::{self, size},
     probe,
+    registry::{self, Registry},
 };
 
 #[derive(Serialize)]
@@ -18,6 +19,7 @@ struct Row {
     line: usize,
     name: String,
     opens: bool,
+    registry: &'static Registry,
     #[serde(skip_serializing_if = "Option::is_none")]
     adapter: Option<AdapterInfo>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -26,7 +28,8 @@ struct Row {
 
 /// Whether any entry opens.
 pub fn main(args: &InspectArgs) -> Result<bool> {
-    let (file, node) = (conf::read(args.file.as_deref())?, Node::discover());
+    let node = Node::discover();
+    let file = conf::as_served(args.file.as_deref(), &node)?;
     let rows = rows(&file, &node);
     let any_opens = rows.iter().any(|row| row.opens);
     if args.json {
@@ -36,11 +39,15 @@ pub fn main(args: &InspectArgs) -> Result<bool> {
     let width = rows.iter().map(|row| row.name.chars().count()).max().unwrap_or(0).min(32);
     for Row { line, name, adapter, reason, .. } in &rows {
         let (opens, about) = match adapter {
-            Some(info) => ("opens", format!("{info}\n{:1$}{2}", "", width + 13, limits(info))),
+            Some(info) => {
+                let lines = [info.to_string(), info.library.to_string(), limits(info)];
+                ("opens", lines.join(&format!("\n{:1$}", "", width + 13)))
+            }
             None => ("no", reason.clone().unwrap_or_default()),
         };
         output::line(format_args!("{line:4} {name:width$}  {opens:5} {about}"));
     }
+    output::line(format_args!("Registry: {}", registry::in_use()));
     if !any_opens {
         let lacks_device =
             node.devices.is_empty() && conf::mistake_in_the_way(&file, &node).is_none();
@@ -58,6 +65,7 @@ fn rows(file: &ConfFile, node: &Node) -> Vec<Row> {
         line,
         name: output::printable(name.as_bytes()),
         opens: outcome.is_ok(),
+        registry: registry::in_use(),
         reason: outcome.as_ref().err().cloned(),
         adapter: outcome.ok(),
     };

@@ -11,11 +11,13 @@ mod conf;
 mod dat;
 mod doctor;
 mod failure;
+mod installation;
 mod list;
 mod manual;
-mod node;
+
 mod output;
 mod probe;
+mod registry;
 mod report;
 mod run;
 #[allow(unsafe_code)]

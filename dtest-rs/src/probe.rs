@@ -4,20 +4,19 @@
 use std::{
     env, fs,
     io::{Read, Seek, Write},
-    path::{Path, PathBuf},
     process::{Command, Stdio},
     time::Duration,
 };
 
-use dat_conf::{ConfFile, Entry};
+use dat_conf::{ConfFile, Dialect, Entry, Fallback};
+use rdma_node::Node;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     conf,
     dat::{self, Adapter, AdapterInfo, Endpoint, Queues},
     failure::{Context, Failure, Kind, Result},
-    node::Node,
-    output,
+    output, registry,
     sys::{self, SharedLibrary},
 };
 
@@ -77,11 +76,18 @@ pub fn open(entry: &Entry, node: &Node) -> Outcome {
     });
     match outcome {
         Ok(mut info) => {
-            node.complete(&mut info);
+            info.complete(node);
             Ok(info)
         }
         Err(refusal) if refusal.obstacle == Obstacle::Provider => Err(missing.unwrap_or(refusal)),
-        Err(refusal) => Err(refusal),
+        Err(mut refusal) => {
+            if let (Obstacle::Library, Fallback::Refused(why)) =
+                (refusal.obstacle, registry::in_use().fallback(entry))
+            {
+                refusal.reason += &format!(", and {why}");
+            }
+            Err(refusal)
+        }
     }
 }
 
@@ -117,25 +123,6 @@ fn last_words(log: &str) -> Option<String> {
     Some(output::printable(words.trim().trim_start_matches("error: ").as_bytes()))
 }
 
-/// The path that this libdat2 reads, where there is reason to think that it is not /etc/dat.conf.
-pub fn registry_file() -> Option<PathBuf> {
-    ["/etc/rdma/dat.conf", "/usr/local/etc/dat.conf"]
-        .iter()
-        .find(|path| Path::new(path).exists())?;
-    let mut command = sys::this_program().ok()?;
-    let log = tempfile::tempfile().ok()?;
-    command.arg("probe").env("DAT_DBG_TYPE", "2").env("DAT_DBG_DEST", "1");
-    // libdat2 names the file before it reads it, so a crash does not matter.
-    command
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(log.try_clone().ok()?)
-        .status()
-        .ok()?;
-    let log = contents(log).ok()?;
-    log.lines().find_map(|line| Some(line.split_once("using config file ")?.1.into()))
-}
-
 /// Runs the `probe` command, and gives its output and its log.
 fn run(mut command: Command) -> Result<(String, String)> {
     // Files, not pipes: a child that never closes them cannot block us.
@@ -164,14 +151,11 @@ fn contents(mut file: fs::File) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// The child's side. Without `DAT_OVERRIDE` it only loads libdat2.
+/// The child's side. `DAT_OVERRIDE` names a file with one entry.
 pub fn main() -> Result<()> {
     sys::unbuffer_c_stdout();
-    let loaded = dat::load();
-    if env::var_os("DAT_OVERRIDE").is_none() {
-        return loaded;
-    }
-    let file = conf::read(None)?;
+    let path = env::var_os("DAT_OVERRIDE").ok_or(Failure::new("DAT_OVERRIDE is not set"))?;
+    let (loaded, file) = (dat::load(), conf::read(path.as_ref(), Dialect::Stock)?);
     let (_, entry) = file.entries().next().ok_or(Failure::new("DAT_OVERRIDE holds no entry"))?;
     let refuse = |otherwise| {
         move |failure: Failure| Refusal {

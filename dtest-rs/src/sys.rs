@@ -1,13 +1,15 @@
 //! The few calls into the C library that `std` lacks.
 
 use std::{
-    ffi::{CStr, CString, c_int, c_void},
-    fs::File,
-    io,
+    env,
+    ffi::{CStr, CString, OsStr, OsString, c_int, c_void},
+    fs::{self, File},
+    io::{self, Read},
     os::{
         fd::{AsRawFd, RawFd},
-        unix::process::CommandExt,
+        unix::{ffi::OsStrExt, process::CommandExt},
     },
+    path::PathBuf,
     process::{Child, Command},
     ptr::{self, NonNull},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -122,9 +124,27 @@ pub fn try_lock(file: &File) -> io::Result<()> {
     }
 }
 
+/// If this program was started as `ld.so OPTION... PROGRAM`, those words. /proc/self/exe then names
+/// the dynamic linker.
+fn words_of_dynamic_linker() -> Option<Vec<OsString>> {
+    let line = fs::read("/proc/self/cmdline").ok()?;
+    let words = line.strip_suffix(b"\0")?.split(|&byte| byte == 0);
+    let mut words: Vec<OsString> = words.map(|word| OsStr::from_bytes(word).into()).collect();
+    words.truncate((words.len() + 1).checked_sub(env::args_os().len())?);
+    Some(words).filter(|words| words.len() > 1)
+}
+
+pub fn program_path() -> io::Result<PathBuf> {
+    match words_of_dynamic_linker().and_then(|mut words| words.pop()) {
+        Some(program) => fs::canonicalize(program),
+        None => env::current_exe(),
+    }
+}
+
 /// A command that runs this program again, and that does not outlive this process.
 pub fn this_program() -> Result<Command> {
-    let mut command = Command::new(std::env::current_exe().context("find this program")?);
+    let mut command = Command::new(env::current_exe().context("find this program")?);
+    command.args(words_of_dynamic_linker().into_iter().flatten().skip(1));
     // SAFETY: `prctl` is async-signal-safe, as code between fork and exec must be.
     unsafe {
         command.pre_exec(|| {
@@ -133,6 +153,40 @@ pub fn this_program() -> Result<Command> {
         });
     }
     Ok(command)
+}
+
+/// Runs `work` in a forked child that has these variables, and gives all that it prints. Its crash
+/// only ends the text early. This process must have one thread.
+pub fn output_of_fork(variables: &[(&str, &str)], work: impl FnOnce()) -> String {
+    let mut output = Vec::new();
+    let Ok((mut reader, writer)) = io::pipe() else { return String::new() };
+    // SAFETY: with one thread, the child may do anything, and so may change its environment.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::dup2(writer.as_raw_fd(), libc::STDERR_FILENO);
+            point_stdout_at_stderr();
+            unbuffer_c_stdout();
+            variables.iter().for_each(|(name, value)| env::set_var(name, value));
+            work();
+            exit_now(0);
+        } else if child > 0 {
+            drop(writer);
+            let _ = reader.read_to_end(&mut output);
+            libc::waitpid(child, ptr::null_mut(), 0);
+        }
+    }
+    String::from_utf8_lossy(&output).into_owned()
+}
+
+/// The file that holds the code at `address`.
+pub fn file_of(address: *const c_void) -> Option<PathBuf> {
+    // SAFETY: zeroes are valid for the structure, and on success it has a C string.
+    let name = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
+    };
+    Some(OsStr::from_bytes(name.to_bytes()).into())
 }
 
 /// Whether `child` ended within the time.

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use dat_sys::*;
+use dat_abi::*;
 
 use crate::{
     dat::{CloseMode, Timeout, ep::RemoteBuffer, lmr::Privileges},

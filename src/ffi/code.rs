@@ -1,7 +1,7 @@
 //! Turns our errors into DAT return codes.
 #![forbid(unsafe_code)]
 
-use dat_sys::*;
+use dat_abi::*;
 
 use crate::error::{
     AddressFault, Conflict, EpState, Error, Param, Privilege, Resource, Result, Role,

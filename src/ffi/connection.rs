@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use dat_sys::*;
+use dat_abi::*;
 
 use super::{
     arguments::{self, Argument, In, Out, private_data},
@@ -27,7 +27,7 @@ static mut OVER_IPV6: DAT_COMM = communicator(false);
 /// What `dat_ep_query` and `dat_csp_query` say of an IA's connections.
 pub const fn communicator(is_ipv4: bool) -> DAT_COMM {
     let domain = if is_ipv4 { libc::AF_INET } else { libc::AF_INET6 };
-    DAT_COMM { domain, type_: libc::SOCK_STREAM, protocol: libc::IPPROTO_TCP }
+    DAT_COMM { domain, r#type: libc::SOCK_STREAM, protocol: libc::IPPROTO_TCP }
 }
 
 impl Argument for EpCreator {
@@ -64,7 +64,7 @@ entries!(
     ) {
         check_quality(quality)?;
         ensure(flags & DAT_CONNECT_MULTIPATH_REQUIRED_FLAG == 0, Error::NotSupported)?;
-        ensure(flags & !DAT_CONNECT_MULTIPATH_REQUESTED_FLAG == 0, Error::Invalid(Param::Flags))?;
+        ensure(flags & !DAT_CONNECT_MULTIPATH_FLAG == 0, Error::Invalid(Param::Flags))?;
         // SAFETY: DAT's contract with the consumer.
         let data = unsafe { private_data(data, size) }?;
         ep.connect(host, qualifier, arguments::timeout(timeout), data)
@@ -169,7 +169,7 @@ entries!(
         csp: Out<DAT_HANDLE>,
     ) {
         let ours = communicator(ia.address.is_ipv4());
-        let is_supported = (wanted.domain, wanted.type_) == (ours.domain, ours.type_)
+        let is_supported = (wanted.domain, wanted.r#type) == (ours.domain, ours.r#type)
             && [0, ours.protocol].contains(&wanted.protocol);
         ensure(is_supported, Error::ProtocolNotSupported)?;
         csp.set(Sp::create_common(&ia, address, evd.0)?.raw())

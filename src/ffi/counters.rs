@@ -3,7 +3,7 @@
 
 use std::sync::atomic::AtomicU64;
 
-use dat_sys::*;
+use dat_abi::*;
 use enum_map::EnumArray;
 
 use super::handles::Handled;

@@ -5,7 +5,7 @@
 
 use std::{mem::MaybeUninit, slice};
 
-use dat_sys::*;
+use dat_abi::*;
 
 use super::{
     arguments::{self, Argument, Out, remote_buffer, word},
@@ -35,6 +35,7 @@ pub const RDMA_POST: Signature = {
 };
 
 type Entered<T> = GateGuard<WorkQueue<T>>;
+type DtoPost<'a> = (Dto, Post<Sgl<'a>>);
 
 /// The arguments that every post has.
 #[derive(Clone, Copy)]
@@ -76,7 +77,7 @@ impl RawPost {
     unsafe fn common_request<'a, T: Transport>(
         self,
         dto: impl FnOnce() -> Option<Dto>,
-    ) -> Option<(Entered<T>, (Dto, Post<Sgl<'a>>))> {
+    ) -> Option<(Entered<T>, DtoPost<'a>)> {
         // SAFETY: the caller's promise. The consumer's segments name its own memory.
         let (segments, queue) =
             unsafe { (Sgl::new(self.single()?), Ep::enter_requests(Handle::trust(self.ep))?) };

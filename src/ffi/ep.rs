@@ -2,7 +2,7 @@
 
 use std::{ffi::CStr, sync::Arc};
 
-use dat_sys::*;
+use dat_abi::*;
 
 use super::{
     arguments::{In, Out, remote_buffer, set_if_present, word},
@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// What `dat_ep_modify` can change.
-const MODIFIABLE: u32 = DAT_EP_FIELD_PZ_HANDLE
+const MODIFIABLE: u64 = DAT_EP_FIELD_PZ_HANDLE
     | DAT_EP_FIELD_RECV_EVD_HANDLE
     | DAT_EP_FIELD_REQUEST_EVD_HANDLE
     | DAT_EP_FIELD_CONNECT_EVD_HANDLE
@@ -56,9 +56,9 @@ fn objects<T: Transport>(
 
 /// A handle in the parameters of `dat_ep_modify`: `None` if the mask leaves its field out, in which
 /// case it may hold anything, and `Some(None)` if it is null.
-fn named<O: Handled>(mask: u64, field: u32, raw: DAT_HANDLE) -> Result<Option<Option<Arc<O>>>> {
+fn named<O: Handled>(mask: u64, field: u64, raw: DAT_HANDLE) -> Result<Option<Option<Arc<O>>>> {
     let find = || O::find(raw).map_err(|_| Error::Invalid(Param::Attributes));
-    (mask & u64::from(field) != 0).then(|| (!raw.is_null()).then(find).transpose()).transpose()
+    (mask & field != 0).then(|| (!raw.is_null()).then(find).transpose()).transpose()
 }
 
 /// `None` for no limit.
@@ -128,7 +128,7 @@ entries!(
         let receives = named(mask, DAT_EP_FIELD_RECV_EVD_HANDLE, given.recv_evd_handle)?;
         let requests = named(mask, DAT_EP_FIELD_REQUEST_EVD_HANDLE, given.request_evd_handle)?;
         let connections = named(mask, DAT_EP_FIELD_CONNECT_EVD_HANDLE, given.connect_evd_handle)?;
-        ensure(mask & !u64::from(MODIFIABLE) == 0, Error::Invalid(Param::Mask))?;
+        ensure(mask & !MODIFIABLE == 0, Error::Invalid(Param::Mask))?;
         let modified = ep.modify(pz.is_some(), |objects, attributes| {
             objects.pz = pz.unwrap_or(objects.pz.take());
             objects.receive_evd = receives.unwrap_or(objects.receive_evd.take());

@@ -1,7 +1,7 @@
 //! `DAT_EP_ATTR`, to and from the core's attributes. We take no named attributes.
 #![forbid(unsafe_code)]
 
-use dat_sys::*;
+use dat_abi::*;
 
 use crate::{
     dat::ep::{EpAttributes, ServiceType},
@@ -21,7 +21,7 @@ macro_rules! attributes {
 
         /// Takes from `given` the attributes that `mask` names.
         pub fn modify(ours: &mut EpAttributes, mask: DAT_EP_PARAM_MASK, given: &DAT_EP_ATTR) {
-            $(if mask & u64::from($bit) != 0 { ours.$field = Field::from_c(given.$field); })*
+            $(if mask & $bit != 0 { ours.$field = Field::from_c(given.$field); })*
         }
     };
 }

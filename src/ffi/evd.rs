@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dat_sys::*;
+use dat_abi::*;
 
 use super::{
     arguments::{Argument, In, Out},

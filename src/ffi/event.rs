@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use dat_sys::*;
+use dat_abi::*;
 
 use super::handles::raw_ia;
 use crate::{
@@ -105,7 +105,7 @@ fn dto_data(completion: DtoCompletion) -> DAT_DTO_COMPLETION_EVENT_DATA {
 
 /// Adds the extension data that the operation has, if any, and gives the event's number.
 fn write_extension(completion: DtoCompletion, area: &mut [u64; 8]) -> DAT_EVENT_NUMBER {
-    let (type_, immediate) = match (completion.opcode, completion.outcome) {
+    let (r#type, immediate) = match (completion.opcode, completion.outcome) {
         // One type for both, as consumers of the stock provider expect.
         (_, Outcome::Written(it) | Outcome::Immediate(it)) => (DAT_IB_RDMA_WRITE_IMMED_DATA, it),
         (Opcode::WriteImmediate, _) => (DAT_IB_RDMA_WRITE_IMMED, 0),
@@ -117,7 +117,7 @@ fn write_extension(completion: DtoCompletion, area: &mut [u64; 8]) -> DAT_EVENT_
     // SAFETY: the header lays this structure over the area, and any bytes are valid for it.
     let extension = unsafe { &mut *area.as_mut_ptr().cast::<DAT_IB_EXTENSION_EVENT_DATA>() };
     let has_failed = matches!(completion.outcome, Outcome::Failed(_));
-    extension.type_ = type_;
+    extension.r#type = r#type;
     extension.status = if has_failed { DAT_IB_OP_ERR } else { DAT_OP_SUCCESS };
     extension.val.immed = DAT_IB_IMMED_DATA { data: immediate };
     DAT_IB_DTO_EVENT

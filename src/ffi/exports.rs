@@ -1,13 +1,13 @@
-//! The calls that `<dat2/udat.h>` declares and libdat2 does not export, so that a program linked
+//! The calls that `<dat2/udat.h>` declares and the stock libdat2 does not export, so that a program linked
 //! with `-ldat2 -ldaplrs` has them. Like libdat2's own, they go through the handle's provider
 //! table, whichever provider that is.
 //!
 //! Each asks of its caller what its prototype in the header does.
 #![allow(clippy::missing_safety_doc)]
 
-use dat_sys::*;
+use dat_abi::*;
 
-use super::code::error_code;
+use super::{code::error_code, libdat::other_ia_handle};
 use crate::error::{Error, Role};
 
 /// Calls `slot` of the table that the first argument points at.
@@ -30,11 +30,8 @@ macro_rules! forward {
 /// The provider's own handle for a consumer's IA, which is a small index. Null if there is none.
 fn translate(ia: DAT_IA_HANDLE) -> DAT_IA_HANDLE {
     const FIRST_ADDRESS: usize = 0x10000;
-    let mut other = DAT_HANDLE_NULL;
-    // SAFETY: libdat2 only looks the handle up, and writes one word.
-    let known = unsafe { dats_get_ia_handle(ia, &mut other) } == DAT_SUCCESS;
-    // It maps both ways, so a provider's handle would come back as an index.
-    if known && other.addr() >= FIRST_ADDRESS { other } else { DAT_HANDLE_NULL }
+    // libdat2 maps both ways, so a provider's handle would come back as an index.
+    other_ia_handle(ia).filter(|other| other.addr() >= FIRST_ADDRESS).unwrap_or(DAT_HANDLE_NULL)
 }
 
 /// Creates a CNO with a descriptor for poll(2), which is readable while an attached EVD has an

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dat_sys::*;
+use dat_abi::*;
 
 use super::{
     arguments::{Argument, Out, set_if_present},
@@ -37,15 +37,15 @@ fn signature(operation: u32) -> Signature {
 }
 
 /// `L` is whatever the header's `va_list` becomes as a parameter.
-pub unsafe extern "C" fn dispatch<T: Transport, L>(
+pub unsafe extern "C" fn dispatch<T: Transport>(
     handle: DAT_HANDLE,
     operation: DAT_EXTENDED_OP,
-    mut list: L,
+    list: va_list,
 ) -> DAT_RETURN {
     // SAFETY: the consumer passes the arguments that the header lists for the operation. libdat2
     // came here by the handle's table, or by the entry's name for an open.
     guarded(signature(operation.cast_unsigned()), || unsafe {
-        let list = VaList::of(&mut list);
+        let list = &mut *list.cast::<VaList>();
         match operation.cast_unsigned() {
             DAT_IB_FETCH_AND_ADD_OP => {
                 let add = list.word();

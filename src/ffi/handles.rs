@@ -2,7 +2,7 @@
 
 use std::{marker::PhantomData, sync::Arc};
 
-use dat_sys::*;
+use dat_abi::*;
 
 use super::arguments::Argument;
 use crate::{
@@ -17,10 +17,7 @@ use crate::{
 
 /// An IA's handle as the consumer knows it: libdat2 hands out a small index in its place.
 pub fn raw_ia(ia: Handle) -> DAT_IA_HANDLE {
-    let mut index = DAT_HANDLE_NULL;
-    // SAFETY: libdat2 only compares the handle, and writes one word.
-    let is_known = unsafe { dats_get_ia_handle(ia.raw(), &mut index) } == DAT_SUCCESS;
-    if is_known { index } else { ia.raw() }
+    super::libdat::other_ia_handle(ia.raw()).unwrap_or(ia.raw())
 }
 
 pub fn raw_ia_of(object: &impl Object) -> DAT_IA_HANDLE {

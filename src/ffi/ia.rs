@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use dat_sys::*;
+use dat_abi::*;
 
 use super::{
     arguments::{In, Out, set_if_present, word},

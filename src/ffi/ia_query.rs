@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char};
 
-use dat_sys::*;
+use dat_abi::*;
 
 use super::count;
 use crate::{
@@ -45,6 +45,7 @@ impl NamedAttributes {
             (c"DAPLRS_FLOW", if features.credits { "credits" } else { "off" }.into()),
             (c"DAPLRS_MAX_INLINE", of.max_inline.to_string()),
             (c"DAPLRS_SEND_WITH_INVALIDATE", flag(features.invalidation)),
+            (c"DAPLRS_VERSION", env!("CARGO_PKG_VERSION").into()),
         ]
         .map(|(name, value): (&CStr, String)| (name, CString::new(value).unwrap_or_default()));
         let pointers = |(name, value): &(&CStr, CString)| {
@@ -59,9 +60,9 @@ fn in_groups(bytes: &[u8]) -> String {
     groups.collect::<Vec<_>>().join(":")
 }
 
-fn name(text: &[u8]) -> [c_char; DAT_NAME_MAX_LENGTH as usize] {
-    let mut name = [0; DAT_NAME_MAX_LENGTH as usize];
-    let room = name.iter_mut().take(DAT_NAME_MAX_LENGTH as usize - 1);
+fn name(text: &[u8]) -> [c_char; DAT_NAME_MAX_LENGTH] {
+    let mut name = [0; DAT_NAME_MAX_LENGTH];
+    let room = name.iter_mut().take(DAT_NAME_MAX_LENGTH - 1);
     room.zip(text).for_each(|(to, &from)| *to = from as c_char);
     name
 }

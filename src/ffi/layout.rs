@@ -3,7 +3,7 @@
 
 use std::mem::offset_of;
 
-use dat_sys::*;
+use dat_abi::*;
 
 use crate::{
     dat::{
@@ -20,7 +20,7 @@ const _: () = {
     assert!(offset_of!(Sge, length) == offset_of!(DAT_LMR_TRIPLET, segment_length));
     assert!(offset_of!(Sge, lkey) == offset_of!(DAT_LMR_TRIPLET, lmr_context));
 
-    assert!(size_of::<SharedMemoryId>() == DAT_LMR_COOKIE_SIZE as usize);
+    assert!(size_of::<SharedMemoryId>() == DAT_LMR_COOKIE_SIZE);
 
     assert!(CompletionFlags::SUPPRESS.0 == DAT_COMPLETION_SUPPRESS_FLAG);
     assert!(CompletionFlags::SOLICITED.0 == DAT_COMPLETION_SOLICITED_WAIT_FLAG);

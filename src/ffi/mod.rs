@@ -21,7 +21,7 @@ macro_rules! entries {
         #[allow(clippy::extra_unused_type_parameters, clippy::undocumented_unsafe_blocks)]
         pub unsafe extern "C" fn $name<T: $crate::transport::Transport>(
             $($argument: <$type as $crate::ffi::arguments::Argument>::Raw),*
-        ) -> dat_sys::DAT_RETURN {
+        ) -> dat_abi::DAT_RETURN {
             use $crate::ffi::{arguments::Argument, code};
             $crate::ffi::traced(stringify!($name), || {
                 let mut indices = 0..;
@@ -55,6 +55,7 @@ mod handles;
 mod ia;
 mod ia_query;
 mod layout;
+mod libdat;
 mod memory;
 mod registry;
 mod srq;
@@ -64,7 +65,7 @@ mod wait;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use dat_sys::{DAT_COUNT, DAT_RETURN};
+use dat_abi::{DAT_COUNT, DAT_RETURN};
 
 use self::code::{Signature, code, error_code};
 use crate::{

@@ -2,9 +2,9 @@
 
 use std::ffi::{CStr, c_char};
 
-use dat_sys::*;
+use dat_abi::*;
 
-use super::{controlled, table};
+use super::{controlled, libdat, table};
 use crate::{
     config::{Parameters, TransportKind},
     dat::ia::ConfEntry,
@@ -93,7 +93,7 @@ pub unsafe extern "C" fn dat_provider_init(
         });
         let known = &mut entries[index];
         // SAFETY: the table lives for ever, and libdat2 copies `info`.
-        let result = unsafe { dat_registry_add_provider(known.entry.table.as_ptr(), info) };
+        let result = unsafe { libdat::add_provider(known.entry.table.as_ptr(), info) };
         known.registered |= result == DAT_SUCCESS;
         Ok(())
     });
@@ -110,7 +110,7 @@ pub unsafe extern "C" fn dat_provider_fini(info: *const DAT_PROVIDER_INFO) {
         let info = unsafe { &*info };
         for known in ENTRIES.lock().iter_mut().filter(|it| it.registered && it.has_key(info)) {
             // SAFETY: as for adding it.
-            let result = unsafe { dat_registry_remove_provider(known.entry.table.as_ptr(), info) };
+            let result = unsafe { libdat::remove_provider(known.entry.table.as_ptr(), info) };
             known.registered = result != DAT_SUCCESS;
         }
         Ok(())

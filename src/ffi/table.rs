@@ -4,7 +4,7 @@
 
 use std::ptr;
 
-use dat_sys::DAT_PROVIDER;
+use dat_abi::DAT_PROVIDER;
 
 use super::{connection, data_path, ep, evd, extension, ia, memory, srq, wait};
 use crate::transport::Transport;
@@ -20,7 +20,7 @@ pub fn for_transport<T: Transport>(thread_safe: bool) -> DAT_PROVIDER {
         } else {
             ia::ia_open::<T>
         }),
-        handle_extendedop_func: Some(extension::dispatch::<T, _>),
+        handle_extendedop_func: Some(extension::dispatch::<T>),
 
         ia_query_func: Some(ia::ia_query::<T>),
         ia_close_func: Some(ia::ia_close::<T>),

@@ -31,20 +31,6 @@ pub struct VaList {
 compile_error!("daplrs reads va_list only on x86-64 and little-endian AArch64");
 
 impl VaList {
-    /// # Safety
-    /// `parameter` is a `va_list` as C passes it: a pointer to the list on x86-64, and the list
-    /// itself on AArch64.
-    pub unsafe fn of<L>(parameter: &mut L) -> &mut Self {
-        let place = ptr::from_mut(parameter);
-        // SAFETY: the caller's promise.
-        unsafe {
-            match cfg!(target_arch = "x86_64") {
-                true => &mut **place.cast::<*mut Self>(),
-                false => &mut *place.cast(),
-            }
-        }
-    }
-
     #[cfg(target_arch = "x86_64")]
     fn next_register(&mut self) -> Option<*const u64> {
         const SAVED_BYTES: u32 = 6 * WORD as u32;

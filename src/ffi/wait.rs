@@ -7,7 +7,7 @@ use std::{
     ptr,
 };
 
-use dat_sys::*;
+use dat_abi::*;
 use rustix::{event::Timespec, io::Errno};
 
 use super::{

@@ -257,7 +257,7 @@ fn null_pointers_are_refused() {
         dat!(dat_ep_create(*ia, pz, dto, dto, conn, null(), null_mut())),
         dat!(dat_ep_create_with_srq(*ia, pz, dto, dto, conn, *srq, &ep_attributes(), null_mut())),
         dat!(dat_ep_query(ep, 1, null_mut())),
-        dat!(dat_ep_modify(*side.ep, DAT_EP_FIELD_PZ_HANDLE.into(), null())),
+        dat!(dat_ep_modify(*side.ep, DAT_EP_FIELD_PZ_HANDLE, null())),
         dat!(dat_ep_connect(*side.ep, local.as_ptr(), port, 1000, 8, null_mut(), 0, 0)),
         dat!(dat_ep_post_send(ep, 1, null_mut(), id, 0)),
         dat!(dat_ep_post_recv(ep, 1, null_mut(), id, 0)),

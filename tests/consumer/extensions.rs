@@ -126,7 +126,7 @@ fn open_query() -> (std::net::SocketAddr, String) {
     let (name, mut ia) = (CString::new(ENTRY).unwrap(), DAT_HANDLE_NULL);
     let (mut adapter, mut provider) = (DAT_IA_ATTR::default(), DAT_PROVIDER_ATTR::default());
     let (open, close) = (DAT_IB_OPEN_QUERY_OP as i32, DAT_IB_CLOSE_QUERY_OP as i32);
-    let (name, all) = (name.as_ptr(), u64::from(DAT_PROVIDER_FIELD_ALL));
+    let (name, all) = (name.as_ptr(), DAT_PROVIDER_FIELD_ALL);
     ok!(dat_extension_op(
         null_mut(),
         open,

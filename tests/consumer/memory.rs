@@ -157,7 +157,7 @@ fn shared_memory_is_seen_through_each_mapping() {
         let first = libc::mmap(null_mut(), 4096, rights, flags, -1, 0);
         [first, libc::mremap(first, 0, 4096, libc::MREMAP_MAYMOVE)]
     };
-    let mut identifier = [7; DAT_LMR_COOKIE_SIZE as usize];
+    let mut identifier = [7; DAT_LMR_COOKIE_SIZE];
     let [first, second] = views.map(|virtual_address| {
         let for_shared_memory =
             DAT_SHARED_MEMORY { virtual_address, shared_memory_id: &mut identifier };

@@ -165,7 +165,7 @@ fn handoff_moves_a_request_to_another_service_point() {
     client.tell(&server, b"handed off");
 }
 
-const STREAM: DAT_COMM = DAT_COMM { domain: libc::AF_INET, type_: libc::SOCK_STREAM, protocol: 0 };
+const STREAM: DAT_COMM = DAT_COMM { domain: libc::AF_INET, r#type: libc::SOCK_STREAM, protocol: 0 };
 
 pub fn common_service_point(ia: &Ia, evd: Evd, port: u64) -> Result<Handle, Status> {
     let address = Address::new(ia.address(), port);
@@ -179,10 +179,10 @@ fn a_csp_listens_at_a_socket_address() {
     let it = get!(dat_csp_query(*csp, DAT_CSP_FIELD_ALL));
     // SAFETY: the structure lives as long as the service point.
     let comm = unsafe { *it.comm };
-    assert_eq!((it.ia_handle, it.evd_handle, comm.type_), (**ia, *evd, STREAM.type_));
+    assert_eq!((it.ia_handle, it.evd_handle, comm.r#type), (**ia, *evd, STREAM.r#type));
     let port = socket_address(it.address_ptr).port().into();
     common_service_point(ia, evd, port).unwrap_err().is(DAT_PORT_IN_USE);
-    let mut datagrams = DAT_COMM { type_: libc::SOCK_DGRAM, ..STREAM };
+    let mut datagrams = DAT_COMM { r#type: libc::SOCK_DGRAM, ..STREAM };
     let refused = try_get!(dat_csp_create(**ia, &mut datagrams, it.address_ptr, *evd));
     refused.unwrap_err().is(DAT_COMM_NOT_SUPPORTED);
 

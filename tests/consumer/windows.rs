@@ -64,7 +64,7 @@ impl<'a> Window<'a> {
     #[track_caller]
     fn bind(&self, range: Range<usize>, rights: DAT_MEM_PRIV_FLAGS) -> DAT_RMR_TRIPLET {
         let remote = self.post_bind(range, rights).unwrap();
-        self.bind_ends(DAT_RMR_BIND_SUCCESS);
+        self.bind_ends(DAT_DTO_SUCCESS);
         remote
     }
 
@@ -203,7 +203,7 @@ fn bad_binds_are_refused() {
     server.ep.disconnect(DAT_CLOSE_ABRUPT_FLAG).ok();
     server.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
     window.post_bind(0..8, DAT_MEM_PRIV_REMOTE_READ_FLAG).unwrap();
-    window.bind_ends(DAT_RMR_BIND_FAILURE);
+    window.bind_ends(DAT_DTO_ERR_FLUSHED);
     ok!(dat_lmr_free(*window.memory.lmr));
 }
 
@@ -217,7 +217,7 @@ fn a_key_sent_right_behind_its_bind_works() {
     client.receives.completes(1, 4);
     let rmr_context = u32::from_ne_bytes(client.buffer.get(0..4).try_into().unwrap());
     window.is_read_by(&client, DAT_RMR_TRIPLET { rmr_context, ..remote });
-    window.bind_ends(DAT_RMR_BIND_SUCCESS);
+    window.bind_ends(DAT_DTO_SUCCESS);
     server.requests.completes(2, 4);
 }
 

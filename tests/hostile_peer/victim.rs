@@ -46,7 +46,7 @@ impl Victim {
             listener: ia.listen(),
             open: region(&ia, 0, every),
             local: region(&ia, 1, DAT_MEM_PRIV_LOCAL_READ_FLAG | DAT_MEM_PRIV_LOCAL_WRITE_FLAG),
-            read_only: region(&ia, 2, DAT_MEM_PRIV_READ_FLAG),
+            read_only: region(&ia, 2, DAT_MEM_PRIV_LOCAL_READ_FLAG | DAT_MEM_PRIV_REMOTE_READ_FLAG),
             foreign: region(&elsewhere, 3, every),
             freed,
             all,

@@ -104,9 +104,9 @@ fn without_device_objects_each_call_is_refused_and_then_works() {
     Squeeze::live_without(DeviceObjects, &calls);
 
     let side = Ia::open().side();
-    let parameters = get!(dat_ep_query(*side.ep, DAT_EP_FIELD_ALL.into()));
+    let parameters = get!(dat_ep_query(*side.ep, DAT_EP_FIELD_ALL));
     DeviceObjects.take_all();
-    ok!(dat_ep_modify(*side.ep, DAT_EP_FIELD_EP_ATTR_ALL.into(), &parameters));
+    ok!(dat_ep_modify(*side.ep, DAT_EP_FIELD_EP_ATTR_ALL, &parameters));
     DeviceObjects.give_all();
     drop(side);
     assert_eq!(DeviceObjects::in_use(), 0);

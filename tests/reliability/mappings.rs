@@ -77,7 +77,10 @@ fn a_mapping_past_the_end_of_its_file_is_refused() {
             let at =
                 unsafe { libc::mmap(start as _, 3 * page, rights, flags, file.as_raw_fd(), 0) };
             assert_eq!(at as u64, start);
-            for privileges in [DAT_MEM_PRIV_ALL_FLAG, DAT_MEM_PRIV_READ_FLAG] {
+            for privileges in [
+                DAT_MEM_PRIV_ALL_FLAG,
+                DAT_MEM_PRIV_LOCAL_READ_FLAG | DAT_MEM_PRIV_REMOTE_READ_FLAG,
+            ] {
                 for (offset, length) in [(0, 2 * page + 1), (2 * page + 5, 1), (0, 4 * page)] {
                     let refused = server.ia.register(start + offset as u64, length, privileges);
                     refused.unwrap_err().is(DAT_INVALID_PARAMETER);

@@ -44,6 +44,16 @@ pub enum Provider {
     Other,
 }
 
+/// What our libdat2 does with an entry whose library does not load.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fallback {
+    /// It loads the daplrs provider that was installed with it.
+    Daplrs,
+    /// The entry is for a stock provider that daplrs cannot stand in for, for this reason.
+    Refused(&'static str),
+    None,
+}
+
 impl Api {
     pub const CURRENT: Self = Self { level: 'u', major: 2, minor: 0 };
 
@@ -142,6 +152,19 @@ impl Entry {
             "libdaploucm" => Provider::Ucm,
             "libdaplomcm" => Provider::Mcm,
             _ => Provider::Other,
+        }
+    }
+
+    pub fn fallback(&self) -> Fallback {
+        match self.provider() {
+            Provider::Other => Fallback::None,
+            _ if self.api != Api::CURRENT => Fallback::Refused("daplrs serves DAT 2.0 only"),
+            // A path names one build of daplrs, and no other may be taken for it.
+            Provider::Ours if self.library != OUR_LIBRARY => Fallback::None,
+            Provider::Ours | Provider::Cma => Fallback::Daplrs,
+            Provider::Scm => Fallback::Refused("daplrs does not have the scm connection manager"),
+            Provider::Ucm => Fallback::Refused("daplrs does not have the ucm connection manager"),
+            Provider::Mcm => Fallback::Refused("daplrs does not have the mcm connection manager"),
         }
     }
 

@@ -1,11 +1,23 @@
-//! Splits dat.conf into lines and fields, exactly as libdat2 does.
+//! Splits dat.conf into lines and fields.
 
-use std::{ops::Range, path::PathBuf};
+use std::{
+    fs::File,
+    io::{self, Read},
+    ops::Range,
+    path::{Path, PathBuf},
+};
 
-use crate::Entry;
+use crate::{
+    Dialect, Entry,
+    dialect::{misleading, normalize},
+};
 
-/// Every line of a dat.conf, the malformed ones too, so that it can be written back unchanged.
+/// A larger file is refused. The stock dat.conf has 6 KiB.
+pub const MAX_FILE_SIZE: usize = 1 << 20;
+
+/// Every line of a dat.conf, the malformed ones too, so that in the stock dialect it can be written back unchanged.
 pub struct ConfFile {
+    pub dialect: Dialect,
     pub path: PathBuf,
     pub lines: Vec<Line>,
 }
@@ -19,7 +31,7 @@ pub struct Line {
     /// The offset at which the comment starts, or the end of a line that has no comment.
     pub comment: usize,
     pub has_open_quote: bool,
-    /// The line ends in an opening quote, which makes libdat2 corrupt its heap.
+    /// The line ends in an opening quote, which makes the stock libdat2 corrupt its heap.
     pub aborts_libdat2: bool,
     /// The entry, or why libdat2 drops the line. `None` for a blank line or a comment.
     pub entry: Option<Result<Entry, String>>,
@@ -33,9 +45,28 @@ pub struct Field {
 }
 
 impl ConfFile {
-    pub fn parse(path: PathBuf, bytes: &[u8]) -> Self {
-        let lines = (1..).zip(bytes.split_inclusive(|&byte| byte == b'\n'));
-        Self { path, lines: lines.map(|(number, bytes)| Line::parse(number, bytes)).collect() }
+    pub fn read(path: &Path, dialect: Dialect) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_FILE_SIZE as u64 + 1).read_to_end(&mut bytes)?;
+        if bytes.len() > MAX_FILE_SIZE {
+            let cause = format!("it is larger than {} MiB", MAX_FILE_SIZE >> 20);
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+        }
+        Ok(Self::parse(path.into(), &bytes, dialect))
+    }
+
+    pub fn parse(path: PathBuf, bytes: &[u8], dialect: Dialect) -> Self {
+        let lines = |bytes: &[u8]| {
+            let lines = (1..).zip(bytes.split_inclusive(|&byte| byte == b'\n'));
+            lines.map(|(number, bytes)| Line::parse(number, bytes)).collect::<Vec<_>>()
+        };
+        let lines = match dialect {
+            Dialect::Stock => lines(bytes),
+            Dialect::Ours => {
+                lines(&normalize(bytes)).into_iter().map(Line::in_our_dialect).collect()
+            }
+        };
+        Self { dialect, path, lines }
     }
 
     /// The well-formed entries, with their line numbers.
@@ -58,6 +89,7 @@ impl ConfFile {
 }
 
 impl Line {
+    /// In the stock dialect.
     pub fn parse(number: usize, bytes: &[u8]) -> Self {
         let text = bytes.strip_suffix(b"\n").unwrap_or(bytes);
         let is_blank = |byte: &u8| matches!(byte, b' ' | b'\t');
@@ -96,6 +128,19 @@ impl Line {
             entry,
         }
     }
+
+    fn in_our_dialect(mut self) -> Self {
+        self.aborts_libdat2 = false;
+        let mut fields: Vec<_> = self.fields.iter().map(|field| field.text.as_str()).collect();
+        if let Some(cause) = misleading(&self.bytes, &self.fields) {
+            self.entry = Some(Err(cause));
+        } else if fields.len() == 7 && !self.has_open_quote {
+            fields.push("");
+            // If another field is the missing one, the count says more than the misplaced word.
+            self.entry = Entry::parse(&fields).ok().map(Ok).or(self.entry);
+        }
+        self
+    }
 }
 
 /// The value of a quoted field, and its length in the line with both quotes. `None` if the quote is
@@ -119,7 +164,7 @@ mod tests {
     fn an_entry_is_read_back_as_it_was_printed() {
         let entry = Entry::ours("a #name", r#"/my "libs"\libdaplrs.so"#, "ib0 0 qp=uc");
         let text = format!("# First\n\n\t{entry} # Last\n");
-        let file = ConfFile::parse(PathBuf::new(), text.as_bytes());
+        let file = ConfFile::parse(PathBuf::new(), text.as_bytes(), Dialect::Stock);
         assert_eq!(file.entries().collect::<Vec<_>>(), [(3, &entry)]);
         assert_eq!(file.bytes(), text.as_bytes());
     }

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use dat_conf::{ConfFile, Entry, Line, Provider};
+use dat_conf::{ConfFile, Dialect, Entry, Line, Provider};
 
 use super::file::{read, require_text};
 use crate::{
@@ -32,14 +32,14 @@ pub fn replace_our_lines(path: &Path, entries: &[Entry]) -> Result<()> {
         Err(error) => return Err(error).context(format_args!("read {shown}")),
     };
     let old = match metadata {
-        Some(_) => read(Some(&path))?,
-        None => ConfFile::parse(path.clone(), &[]),
+        Some(_) => read(&path, Dialect::Stock)?,
+        None => ConfFile::parse(path.clone(), &[], Dialect::Stock),
     };
     require_text(&old)?;
 
     let others: Vec<_> =
         old.lines.iter().filter(|l| !is_ours(l)).flat_map(|l| l.bytes.clone()).collect();
-    let theirs = ConfFile::parse(path.clone(), &others);
+    let theirs = ConfFile::parse(path.clone(), &others, Dialect::Stock);
     let mut added = String::new();
     for entry in entries {
         match theirs.entries().find(|(_, other)| other.is_default && other.key() == entry.key()) {

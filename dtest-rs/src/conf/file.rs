@@ -1,35 +1,59 @@
 //! Finds and reads dat.conf.
 
 use std::{
-    env, fs,
+    collections::HashMap,
+    env,
     path::{Path, PathBuf},
 };
 
-use dat_conf::ConfFile;
+use dat_conf::{ConfFile, Dialect, Fallback, OUR_LIBRARY, PATHS};
+use rdma_node::Node;
 
 use crate::{
     failure::{Context, Failure, Result},
-    probe,
+    registry,
 };
 
 /// `chosen`, or else the file that libdat2 reads.
 pub fn path(chosen: Option<&Path>) -> PathBuf {
-    if let Some(path) = chosen.map(PathBuf::from).or(env::var_os("DAT_OVERRIDE").map(PathBuf::from))
-    {
-        return path;
-    }
     // Distributions build libdat2 with different paths, and all fall back on this one.
-    probe::registry_file().unwrap_or_else(|| "/etc/dat.conf".into())
+    named(chosen).or_else(|| registry::in_use().file.clone()).unwrap_or(PATHS[0].into())
 }
 
-/// Reads `chosen`, or else the file that libdat2 reads.
-pub fn read(chosen: Option<&Path>) -> Result<ConfFile> {
-    let path = path(chosen);
-    let bytes = match path.as_os_str().is_empty() {
-        true => fs::read(&path).context("read dat.conf, for DAT_OVERRIDE is set but empty"),
-        false => fs::read(&path).context(format_args!("read {}", path.display())),
+fn named(chosen: Option<&Path>) -> Option<PathBuf> {
+    chosen.map(PathBuf::from).or(env::var_os("DAT_OVERRIDE").map(PathBuf::from))
+}
+
+pub fn read(path: &Path, dialect: Dialect) -> Result<ConfFile> {
+    let file = ConfFile::read(path, dialect);
+    match path.as_os_str().is_empty() {
+        true => file.context("read dat.conf, for DAT_OVERRIDE is set but empty"),
+        false => file.context(format_args!("read {}", path.display())),
+    }
+}
+
+/// What the libdat2 in use makes of `chosen`, or else of its own file. Each entry names the
+/// library that will serve it.
+pub fn as_served(chosen: Option<&Path>, node: &Node) -> Result<ConfFile> {
+    let registry = registry::in_use();
+    let mut file = match (named(chosen), &registry.file, registry.dialect) {
+        (None, None, Dialect::Ours) => {
+            let lines = node.entries(OUR_LIBRARY).into_iter().map(|entry| format!("{entry}\n"));
+            let text: String = lines.collect();
+            ConfFile::parse("the built-in dat.conf".into(), text.as_bytes(), Dialect::Ours)
+        }
+        (.., dialect) => read(&path(chosen), dialect)?,
     };
-    Ok(ConfFile::parse(path, &bytes?))
+    let Some(ours) = registry.own_provider() else { return Ok(file) };
+    let mut loads = HashMap::new();
+    for entry in file.lines.iter_mut().filter_map(|line| line.entry.as_mut()?.as_mut().ok()) {
+        if registry.fallback(entry) == Fallback::Daplrs
+            && !*loads.entry(entry.library.clone()).or_insert_with_key(|it| registry::can_load(it))
+        {
+            *entry = entry.clone().moved_to(&ours);
+        }
+    }
+    Ok(file)
 }
 
 pub fn require_text(file: &ConfFile) -> Result<()> {

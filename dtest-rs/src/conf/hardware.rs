@@ -3,8 +3,7 @@
 use std::net::IpAddr;
 
 use dat_conf::{Entry, Provider};
-
-use crate::node::Node;
+use rdma_node::Node;
 
 /// Says which device, interface or address `entry` needs and `node` lacks. Asking this is faster
 /// than opening the entry, because the stock provider may wait for a name server.

@@ -1,10 +1,7 @@
 //! The dat.conf lines that suit this node.
 
-use std::{env, path::Path};
-
-use dat_conf::{Entry, OUR_LIBRARY};
-
-use crate::node::{IWARP, Node};
+use dat_conf::Entry;
+use rdma_node::Node;
 
 pub struct Offer {
     pub entries: Vec<Entry>,
@@ -12,47 +9,10 @@ pub struct Offer {
     pub text: String,
 }
 
-/// The provider that goes with this program. In a build tree or under a private prefix, where the
-/// dynamic linker would not find it, that is a full path.
-pub fn library() -> String {
-    let program = env::current_exe().unwrap_or_default();
-    let folder = program.parent().unwrap_or(Path::new("/"));
-    let prefix = folder.parent().filter(|prefix| !matches!(prefix.to_str(), Some("/" | "/usr")));
-    let private =
-        prefix.into_iter().flat_map(|p| ["lib", "lib64"].map(|l| p.join(l).join(OUR_LIBRARY)));
-    let mut places = std::iter::once(folder.join("libdaplrs.so")).chain(private);
-    places.find(|path| path.is_file()).map_or(OUR_LIBRARY.into(), |path| path.display().to_string())
-}
-
-/// An entry for each interface that has an address and an RDMA port, the active ports first.
-pub fn ready_entries(node: &Node, library: &str) -> Vec<Entry> {
-    described_entries(node, library).into_iter().map(|(_, entry)| entry).collect()
-}
-
-fn described_entries(node: &Node, library: &str) -> Vec<(String, Entry)> {
-    let mut ports: Vec<_> = node.ports().collect();
-    ports.sort_by_key(|(_, port)| !port.is_active());
-    let mut entries: Vec<(String, Entry)> = Vec::new();
-    for (device, port) in ports {
-        for interface in node.addressed(port) {
-            let (name, address) = (&interface.name, interface.addresses[0]);
-            let flow = if port.fabric == IWARP { " flow=credits" } else { "" };
-            let entry = Entry::ours(&format!("daplrs-{name}"), library, &format!("{name} 0{flow}"));
-            let (number, fabric, state) = (port.number, port.fabric, &port.state);
-            // The members of a bond share one interface.
-            if entries.iter().all(|(_, other)| other.name != entry.name) {
-                let about = format!("{} port {number}: {fabric}, {state}, {address}", device.name);
-                entries.push((about, entry));
-            }
-        }
-    }
-    entries
-}
-
 /// `tcp` is where the user wants the TCP entry, if they said.
 pub fn offer(node: &Node, library: &str, tcp: Option<&str>) -> Offer {
     let (mut entries, mut text) = (Vec::new(), String::new());
-    for (about, entry) in described_entries(node, library) {
+    for (about, entry) in node.described_entries(library) {
         text += &format!("# {about}\n{entry}\n");
         entries.push(entry);
     }
@@ -79,8 +39,10 @@ pub fn offer(node: &Node, library: &str, tcp: Option<&str>) -> Offer {
 
 #[cfg(test)]
 mod tests {
+    use dat_conf::OUR_LIBRARY;
+    use rdma_node::{Device, IWARP, Interface, Port};
+
     use super::*;
-    use crate::node::{Device, Interface, Port};
 
     /// Each port is a device of its own: its fabric, state, interface and address.
     fn node(ports: &[(&'static str, &str, &str, &str)]) -> Node {

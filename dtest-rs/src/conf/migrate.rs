@@ -43,7 +43,7 @@ pub fn migrate(file: &ConfFile, library: &str) -> Result<(Vec<u8>, Vec<String>)>
     let from = |providers: &[Provider]| -> Vec<_> {
         moved.iter().filter(|(_, from)| providers.contains(from)).map(|(line, _)| *line).collect()
     };
-    let new = ConfFile::parse(file.path.clone(), &text);
+    let new = ConfFile::parse(file.path.clone(), &text, file.dialect);
     let broken = mistakes(&new).into_iter().filter(|m| m.is_fatal && !old_api.contains(&m.line));
     let broken = broken.map(|mistake| mistake.line).collect();
     notes.push(format!("moved {} to daplrs", output::count(moved.len(), "entry", "entries")));

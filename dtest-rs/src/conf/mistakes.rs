@@ -1,13 +1,13 @@
 //! The mistakes that can be seen in dat.conf's text. libdat2 answers nearly all of them with the
 //! same "not registered".
 
-use dat_conf::{Api, ConfFile, Entry, Line, Provider};
-
-use super::{
-    library, missing_hardware,
-    repair::{BYTE_ORDER_MARK, TYPOGRAPHIC_QUOTES, is_invisible, repair},
+use dat_conf::{
+    Api, BYTE_ORDER_MARK, ConfFile, Entry, Line, Provider, TYPOGRAPHIC_QUOTES, is_invisible,
 };
-use crate::{node::Node, output};
+use rdma_node::Node;
+
+use super::{missing_hardware, repair::repair};
+use crate::{installation, output};
 
 pub struct Mistake {
     pub line: usize,
@@ -141,7 +141,7 @@ fn meaning(entry: &mut Entry) -> Vec<String> {
     if entry.api != Api::CURRENT {
         faults.push(format!("a {} entry serves no DAT 2.0 program", entry.api));
         if entry.api.major == 1 && entry.is_stock() {
-            *entry = entry.clone().moved_to(&library());
+            *entry = entry.clone().moved_to(&installation::provider());
         }
         entry.api = Api::CURRENT;
     }
@@ -158,7 +158,7 @@ fn meaning(entry: &mut Entry) -> Vec<String> {
     }
     if entry.is_stock() && entry.parameters.contains('=') {
         faults.push("the stock provider knows no KEY=VALUE parameters; daplrs does".into());
-        *entry = entry.clone().moved_to(&library());
+        *entry = entry.clone().moved_to(&installation::provider());
     }
     faults
 }

@@ -8,20 +8,22 @@ mod migrate;
 mod mistakes;
 mod repair;
 
-pub use file::{path, read};
+use dat_conf::Dialect;
+pub use file::{as_served, path, read};
 pub use hardware::missing_hardware;
-pub use lines::{library, ready_entries};
 pub use mistakes::{mistake_in_the_way, mistakes};
+use rdma_node::Node;
 
-use crate::{cli::ConfArgs, failure::Result, node::Node, output};
+use crate::{cli::ConfArgs, failure::Result, installation, output};
 
 pub const TCP_ADVICE: &str = "An entry with transport=tcp needs no device: `dtest-rs conf` prints \
     one, and `dtest-rs conf --add` installs it";
 
 pub fn main(args: &ConfArgs) -> Result<()> {
-    let library = args.library.clone().unwrap_or_else(library);
+    let library = args.library.clone().unwrap_or_else(installation::provider);
     if args.migrate {
-        let (text, notes) = migrate::migrate(&read(args.file.as_deref())?, &library)?;
+        let (text, notes) =
+            migrate::migrate(&read(&path(args.file.as_deref()), Dialect::Stock)?, &library)?;
         output::bytes(&text);
         notes.iter().for_each(|note| eprintln!("dtest-rs: {note}"));
         return Ok(());

@@ -1,19 +1,10 @@
 //! What a broken line was meant to say.
 
-use dat_conf::{Api, Entry, Line, MAX_NAME, is_version};
+use dat_conf::{
+    Api, BYTE_ORDER_MARK, Entry, Line, MAX_NAME, TYPOGRAPHIC_QUOTES, is_invisible, is_version,
+};
 
 use super::nearest;
-
-pub const BYTE_ORDER_MARK: char = '\u{feff}';
-pub const TYPOGRAPHIC_QUOTES: [char; 9] = ['“', '”', '„', '‟', '«', '»', '″', '‘', '’'];
-
-/// A character that looks like a blank or like nothing, and that libdat2 takes for a letter.
-pub fn is_invisible(c: char) -> bool {
-    !matches!(c, ' ' | '\t' | '\r' | '\n')
-        && (c.is_whitespace()
-            || c.is_control()
-            || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2060}'))
-}
 
 /// The entries that `text` seems to hold: none if it is past guessing, two if lines ran together.
 pub fn repair(text: &str) -> Vec<Entry> {

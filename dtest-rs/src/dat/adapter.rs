@@ -2,7 +2,8 @@
 
 use std::{ffi::CString, net::IpAddr, ptr, rc::Rc};
 
-use dat_sys::*;
+use dat_abi::*;
+use rdma_node::{Node, Port};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -12,12 +13,13 @@ use super::{
 };
 use crate::{
     failure::{Failure, Result},
-    output,
+    output, sys,
 };
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct AdapterInfo {
     pub entry: String,
+    pub library: Library,
     pub device: String,
     pub address: Option<IpAddr>,
     /// "verbs" or "tcp". Only daplrs reports this and the next three.
@@ -35,6 +37,14 @@ pub struct AdapterInfo {
     pub max_reads_in: i32,
     pub max_reads_out: i32,
     pub max_private_data: i32,
+}
+
+/// The provider that serves an entry.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Library {
+    pub path: String,
+    /// Such as "daplrs 0.1.0". Other providers state only two numbers.
+    pub version: String,
 }
 
 pub struct Adapter {
@@ -60,7 +70,17 @@ impl Adapter {
         let ia = Object::create("dat_ia_open", ("dat_ia_close", close), &[], |ia| {
             let (major, minor, safe) = (DAT_VERSION_MAJOR, DAT_VERSION_MINOR, thread_safe.into());
             // SAFETY: the name is a C string, and both results have a place.
-            unsafe { (lib().dat_ia_openv)(name.as_ptr(), 8, &mut errors, ia, major, minor, safe) }
+            unsafe {
+                (lib().dat_ia_openv)(
+                    name.as_ptr().cast_mut(),
+                    8,
+                    &mut errors,
+                    ia,
+                    major,
+                    minor,
+                    safe,
+                )
+            }
         })?;
         let free = ("dat_pz_free", lib().dat_pz_free);
         // SAFETY: the IA is live, and the result has a place.
@@ -75,7 +95,7 @@ fn query(entry: &str, ia: &Object) -> Result<(AdapterInfo, u32)> {
     let (mut device, mut provider) = (DAT_IA_ATTR::default(), DAT_PROVIDER_ATTR::default());
     // SAFETY: the IA is live, and both structures are whole.
     words::check("dat_ia_query", unsafe {
-        let all = DAT_PROVIDER_FIELD_ALL.into();
+        let all = DAT_PROVIDER_FIELD_ALL;
         let no_evd = ptr::null_mut();
         (lib().dat_ia_query)(ia.handle, no_evd, DAT_IA_FIELD_ALL, &mut device, all, &mut provider)
     })?;
@@ -93,8 +113,12 @@ fn query(entry: &str, ia: &Object) -> Result<(AdapterInfo, u32)> {
         _ => 0,
     };
     let name = device.adapter_name.iter().map(|c| c.to_ne_bytes()[0]).take_while(|&c| c != 0);
+    let (major, minor) = (provider.provider_version_major, provider.provider_version_minor);
+    let version = named("DAPLRS_VERSION")
+        .map_or(format!("version {major}.{minor}"), |it| format!("daplrs {it}"));
     let info = AdapterInfo {
         entry: entry.to_owned(),
+        library: Library { path: provider_path(ia).unwrap_or_default(), version },
         device: output::printable(&name.collect::<Vec<_>>()),
         address,
         transport: named("DAPLRS_TRANSPORT"),
@@ -113,6 +137,36 @@ fn query(entry: &str, ia: &Object) -> Result<(AdapterInfo, u32)> {
         max_private_data: provider.max_private_data_size,
     };
     Ok((info, scope))
+}
+
+/// The file that holds the functions of the IA's provider table.
+fn provider_path(ia: &Object) -> Option<String> {
+    let mut own = DAT_HANDLE_NULL;
+    // SAFETY: the IA is live, and the provider's own handle begins with the address of its table.
+    let table = unsafe {
+        words::check("dats_get_ia_handle", (lib().dats_get_ia_handle)(ia.handle, &mut own)).ok()?;
+        &**own.cast::<*const DAT_PROVIDER>()
+    };
+    Some(sys::file_of(table.ia_query_func? as *const _)?.to_string_lossy().into_owned())
+}
+
+impl AdapterInfo {
+    /// Adds the fabric and the transport for a provider that does not report them.
+    pub fn complete(&mut self, node: &Node) {
+        let Some(device) = node.device(&self.device) else { return };
+        let has_address = |port: &&Port| {
+            node.addressed(port).flat_map(|i| &i.addresses).any(|&a| Some(a) == self.address)
+        };
+        let port = device.ports.iter().find(has_address).or(device.ports.first());
+        self.fabric = self.fabric.take().or(port.map(|port| port.fabric.to_owned()));
+        self.transport.get_or_insert_with(|| "verbs".into());
+    }
+}
+
+impl std::fmt::Display for Library {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "served by {} ({})", self.path, self.version)
+    }
 }
 
 impl std::fmt::Display for AdapterInfo {

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use dat_sys::DAT_RETURN;
+use dat_abi::DAT_RETURN;
 use serde::Serialize;
 
 use super::words;

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, rc::Rc, time::Duration};
 
-use dat_sys::*;
+use dat_abi::*;
 
 use super::{
     Adapter, Cno, Evd, Object, Region, Remote, Span, attribute, call_log, ip_address, library::lib,
@@ -128,7 +128,7 @@ impl Endpoint {
         // SAFETY: the EP is live and the structure is whole. The provider keeps what it points to
         // for as long as the EP.
         unsafe {
-            let all = DAT_EP_FIELD_ALL.into();
+            let all = DAT_EP_FIELD_ALL;
             words::check(
                 "dat_ep_query",
                 (lib().dat_ep_query)(self.object.handle, all, &mut found),

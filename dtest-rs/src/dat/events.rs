@@ -2,7 +2,7 @@
 
 use std::{os::fd::RawFd, rc::Rc, time::Duration};
 
-use dat_sys::*;
+use dat_abi::*;
 
 use super::{Adapter, Object, Request, library::lib, microseconds, slice, words};
 use crate::{failure::Result, sys};

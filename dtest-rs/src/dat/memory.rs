@@ -10,7 +10,7 @@ use std::{
     sync::atomic::{AtomicU8, Ordering},
 };
 
-use dat_sys::*;
+use dat_abi::*;
 
 use super::{Adapter, Object, library::lib};
 use crate::{

@@ -19,7 +19,7 @@ use std::{
 };
 
 pub use adapter::{Adapter, AdapterInfo};
-use dat_sys::*;
+use dat_abi::*;
 pub use endpoint::{Endpoint, Operation, Queues};
 pub use events::{Cno, Evd, Event};
 pub use library::load;

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, rc::Rc, time::Duration};
 
-use dat_sys::*;
+use dat_abi::*;
 
 use super::{
     Adapter, Endpoint, Evd, Event, Object, call_log, ip_address, library::lib, slice, words,

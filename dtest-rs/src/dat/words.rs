@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use dat_sys::*;
+use dat_abi::*;
 
 use super::{library::lib, string};
 use crate::{

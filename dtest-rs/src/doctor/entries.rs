@@ -3,12 +3,11 @@
 use std::{fs, path::Path};
 
 use dat_conf::{ConfFile, Entry, Provider};
+use rdma_node::{IWARP, Node};
 
 use super::{Finding, Level};
 use crate::{
-    conf,
-    node::{IWARP, Node},
-    output,
+    conf, installation, output,
     probe::{self, Obstacle, Refusal},
 };
 
@@ -50,7 +49,10 @@ pub fn check(file: &ConfFile, node: &Node, all: &mut Vec<Finding>) -> Vec<String
                 findings.push(Finding::new(Level::Note, text).at(line));
             }
             Ok(info) => {
-                findings.push(Finding::new(Level::Ok, format!("{name} opens: {info}")).at(line));
+                findings.push(
+                    Finding::new(Level::Ok, format!("{name} opens: {info}; {}", info.library))
+                        .at(line),
+                );
                 findings.extend(too_late(file, line, entry));
                 if info.fabric.as_deref() == Some(IWARP) && info.flow.as_deref() != Some("credits")
                 {
@@ -114,14 +116,15 @@ fn refused(entry: &Entry, refusal: &Refusal, node: &Node) -> Finding {
 /// The entry on hardware that this node does have.
 fn relocate(entry: &Entry, node: &Node) -> Entry {
     let ours = |parameters: &str| {
-        let library = if entry.is_stock() { conf::library() } else { entry.library.clone() };
+        let library =
+            if entry.is_stock() { installation::provider() } else { entry.library.clone() };
         Entry { thread_safe: entry.thread_safe, ..Entry::ours(&entry.name, &library, parameters) }
     };
     let at = |place| Entry {
         parameters: entry.parameters.replacen(entry.place(), place, 1),
         ..entry.clone()
     };
-    let ready = conf::ready_entries(node, &entry.library);
+    let ready = node.entries(&entry.library);
     if entry.is_tcp() {
         let names = node.interfaces.iter().filter(|i| !i.addresses.is_empty());
         return at(
@@ -144,7 +147,7 @@ fn relink(entry: &Entry) -> Entry {
         Some(near) if entry.provider() != Provider::Ours => {
             Entry { library: near.into(), ..entry.clone() }
         }
-        _ => entry.clone().moved_to(&conf::library()),
+        _ => entry.clone().moved_to(&installation::provider()),
     }
 }
 
@@ -170,8 +173,11 @@ fn without_credits(entry: &Entry) -> Finding {
         finds no receive; flow=credits on both ends prevents both";
     let words = entry.parameters.split_whitespace().filter(|word| !word.starts_with("flow="));
     let parameters = words.chain(["flow=credits"]).collect::<Vec<_>>().join(" ");
-    let library =
-        if entry.provider() == Provider::Ours { entry.library.clone() } else { conf::library() };
+    let library = if entry.provider() == Provider::Ours {
+        entry.library.clone()
+    } else {
+        installation::provider()
+    };
     Finding::new(Level::Note, text)
         .write([Entry { parameters, ..entry.clone() }.moved_to(&library)])
 }

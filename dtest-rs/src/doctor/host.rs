@@ -5,11 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use rdma_node::{Device, Node, Port};
+
 use super::{Finding, Level};
-use crate::{
-    node::{self, Device, Node, Port},
-    output, sys,
-};
+use crate::{output, sys};
 
 /// What the default test needs, with room for its queues.
 const ENOUGH_LOCKED: u64 = 8 << 20;
@@ -57,7 +56,7 @@ fn port(node: &Node, device: &Device, port: &Port) -> Finding {
 fn device_files() -> Vec<Finding> {
     let folder = Path::new("/dev/infiniband");
     let is_verbs = |path: &PathBuf| path.to_string_lossy().contains("/uverbs");
-    let mut verbs: Vec<_> = node::children(folder).into_iter().filter(is_verbs).collect();
+    let mut verbs: Vec<_> = rdma_node::children(folder).into_iter().filter(is_verbs).collect();
     if verbs.is_empty() {
         verbs.push(folder.join("uverbs0"));
     }

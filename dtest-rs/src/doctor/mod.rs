@@ -7,9 +7,14 @@ mod variables;
 use std::path::PathBuf;
 
 use dat_conf::Entry;
+use rdma_node::Node;
 use serde::Serialize;
 
-use crate::{cli::InspectArgs, conf, node::Node, output};
+use crate::{
+    cli::InspectArgs,
+    conf, output,
+    registry::{self, Registry},
+};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -33,6 +38,7 @@ struct Finding {
 #[derive(Serialize)]
 struct Diagnosis {
     file: PathBuf,
+    registry: &'static Registry,
     findings: Vec<Finding>,
     /// The entries that open.
     usable: Vec<String>,
@@ -55,10 +61,13 @@ impl Finding {
 /// Whether any entry is usable.
 pub fn main(args: &InspectArgs) -> bool {
     let (node, path) = (Node::discover(), conf::path(args.file.as_deref()));
-    let mut findings = host::check(&node);
+    let registry = registry::in_use();
+    let level = if registry.path.is_some() { Level::Ok } else { Level::Error };
+    let mut findings = vec![Finding::new(level, format!("registry: {registry}"))];
+    findings.extend(host::check(&node));
     findings.extend(variables::check(std::env::vars_os()));
     findings.extend(entries::stray_files(&path));
-    let usable = match conf::read(Some(&path)) {
+    let usable = match conf::as_served(args.file.as_deref(), &node) {
         Ok(file) => entries::check(&file, &node, &mut findings),
         Err(failure) => {
             findings.push(Finding::new(Level::Error, failure.error));
@@ -66,7 +75,7 @@ pub fn main(args: &InspectArgs) -> bool {
         }
     };
     let diagnosis =
-        Diagnosis { file: path.to_string_lossy().into_owned().into(), findings, usable };
+        Diagnosis { file: path.to_string_lossy().into_owned().into(), registry, findings, usable };
     if args.json {
         output::json(&diagnosis)
     } else {
@@ -75,7 +84,7 @@ pub fn main(args: &InspectArgs) -> bool {
     !diagnosis.usable.is_empty()
 }
 
-fn print(Diagnosis { file, findings, usable }: &Diagnosis, node: &Node) {
+fn print(Diagnosis { file, findings, usable, .. }: &Diagnosis, node: &Node) {
     for Finding { level, lines, text, corrected } in findings {
         let level = match level {
             Level::Ok => "ok",

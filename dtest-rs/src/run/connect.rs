@@ -6,7 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use dat_sys::*;
+use dat_abi::*;
+use rdma_node::IWARP;
 
 use super::{
     Run,
@@ -17,7 +18,6 @@ use crate::{
     cli::First,
     dat::{Listener, Request, words},
     failure::{Failure, Kind, Result},
-    node::IWARP,
     sys,
 };
 

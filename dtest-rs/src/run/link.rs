@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use dat_sys::*;
+use dat_abi::*;
 
 use super::{Run, connect::Lobby};
 use crate::{

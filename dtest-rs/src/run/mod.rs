@@ -29,13 +29,13 @@ use std::{
 use connect::Lobby;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use plan::{Mode, Plan};
+use rdma_node::Node;
 use session::Session;
 
 use crate::{
     cli::{First, TestArgs, Wait},
     dat::{Adapter, Cno, Listener, call_log},
     failure::{Context, Failure, Kind, Result},
-    node::Node,
     output,
     report::{Report, Role},
     sys,

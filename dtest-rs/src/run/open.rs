@@ -1,13 +1,13 @@
 //! Choosing and opening the dat.conf entry, and saying why when that fails.
 
 use dat_conf::{ConfFile, Entry};
+use rdma_node::Node;
 
 use crate::{
     cli::TestArgs,
     conf,
     dat::Adapter,
     failure::{Failure, Result},
-    node::Node,
     output,
     probe::{self, Obstacle},
 };
@@ -15,7 +15,7 @@ use crate::{
 const DOCTOR: &str = "`dtest-rs doctor` checks everything";
 
 pub fn adapter(args: &TestArgs, node: &Node) -> Result<Adapter> {
-    let file = conf::read(None).map_err(|failure| failure.because(advice(node)))?;
+    let file = conf::as_served(None, node).map_err(|failure| failure.because(advice(node)))?;
     let path = file.path.display();
     if let Some(line) = file.lines.iter().find(|line| line.aborts_libdat2) {
         return Err(Failure::new(format!("libdat2 would crash on line {} of {path}", line.number))
@@ -55,7 +55,7 @@ pub fn adapter(args: &TestArgs, node: &Node) -> Result<Adapter> {
 
 fn open(entry: &Entry, node: &Node) -> Result<Adapter> {
     let mut adapter = Adapter::open(&entry.name, entry.thread_safe)?;
-    node.complete(&mut adapter.info);
+    adapter.info.complete(node);
     Ok(adapter)
 }
 

@@ -130,11 +130,15 @@ static DAT_RETURN ep_query(DAT_EP_HANDLE ep, DAT_EP_PARAM_MASK mask, DAT_EP_PARA
 }
 
 static DAT_RETURN never_returns(DAT_IA_HANDLE ia, DAT_PZ_HANDLE *pz) {
+    (void)ia, (void)pz;
     while (pause()) {}
     return DAT_SUCCESS;
 }
 
-static DAT_RETURN never_frees(DAT_PZ_HANDLE pz) { return DAT_CLASS_ERROR | DAT_INVALID_STATE; }
+static DAT_RETURN never_frees(DAT_PZ_HANDLE pz) {
+    (void)pz;
+    return DAT_CLASS_ERROR | DAT_INVALID_STATE;
+}
 
 DAT_RETURN dat_registry_add_provider(const DAT_PROVIDER *provider, const DAT_PROVIDER_INFO *info) {
     DAT_PROVIDER *table = (DAT_PROVIDER *)provider;

@@ -3,7 +3,6 @@
 use std::{ops::Range, sync::Arc};
 
 use iwarp::stream::memory::Registration;
-use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::engine::Engine;
 use crate::{
@@ -63,11 +62,9 @@ impl Mr {
         access: Access,
     ) -> Result<Self> {
         loop {
-            let mut random = [0; 4];
-            getrandom(&mut random, GetRandomFlags::empty())
-                .map_err(Error::lacking(Resource::Mr, "take_from_srq a random key"))?;
-            let (key, mut registrations) =
-                (u32::from_ne_bytes(random), engine.registrations.write());
+            let key =
+                getrandom::u32().map_err(Error::lacking(Resource::Mr, "make a random key"))?;
+            let mut registrations = engine.registrations.write();
             // Some adapters keep the keys of index 0, the upper 24 bits, for themselves.
             if key >> 8 != 0 && registrations.get(key).is_none() {
                 registrations.try_reserve_one()?;

@@ -39,7 +39,8 @@ impl Socket {
     /// A socket that is to connect from `local`. It takes no port until then.
     pub fn outgoing(local: SocketAddr, type_of_service: Option<u8>) -> Result<Self> {
         let socket = Self::new(local)?;
-        socket.set(libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1i32)?;
+        // Linux before 4.2 lacks this option. The bind then takes a port at once.
+        let _ = socket.set(libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1i32);
         match (type_of_service, local) {
             (Some(tos), SocketAddr::V4(_)) => sockopt::set_ip_tos(&socket, tos)?,
             (Some(tos), SocketAddr::V6(_)) => sockopt::set_ipv6_tclass(&socket, tos.into())?,

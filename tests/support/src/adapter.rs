@@ -75,7 +75,7 @@ impl Ia {
     }
 
     pub fn provider(&self) -> DAT_PROVIDER_ATTR {
-        get!(dat_ia_query(**self, null_mut(), 0, null_mut(), DAT_PROVIDER_FIELD_ALL.into()))
+        get!(dat_ia_query(**self, null_mut(), 0, null_mut(), DAT_PROVIDER_FIELD_ALL))
     }
 
     /// The provider's named attributes, in order.

@@ -12,7 +12,9 @@ use std::{
     },
 };
 
-use dat_sys::*;
+use dat_abi::*;
+
+use crate::libdat::*;
 
 /// Makes a DAT call and gives its [`Status`]. The arguments are as unchecked as they are in C.
 #[macro_export]

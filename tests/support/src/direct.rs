@@ -1,11 +1,11 @@
-//! The calls that libdat2 declares but does not export. The provider exports them instead.
+//! The calls that the stock libdat2 declares but does not export. Ours and the provider export them.
 
 use std::{
     ffi::{CString, c_void},
     mem, ptr,
 };
 
-use dat_sys::*;
+use dat_abi::*;
 
 /// libdat2 loads a provider into the global scope.
 fn exported(name: &str) -> *mut c_void {
@@ -23,7 +23,7 @@ macro_rules! exported {
         pub unsafe fn $name($($argument: $type),*) -> DAT_RETURN {
             type Function = unsafe extern "C" fn($($type),*) -> DAT_RETURN;
             // This compiles only if the prototype is the header's.
-            let _ = || -> Function { dat_sys::$name };
+            let _ = || -> Function { crate::libdat::$name };
             // SAFETY: the symbol has that prototype.
             unsafe {
                 mem::transmute::<*mut c_void, Function>(exported(stringify!($name)))($($argument),*)
@@ -61,7 +61,7 @@ pub unsafe fn dat_ia_ha_related(
     let mut object = ptr::null_mut();
     // SAFETY: the first word of every object points at its provider's table.
     unsafe {
-        assert_eq!(dats_get_ia_handle(ia, &mut object), DAT_SUCCESS);
+        assert_eq!(crate::dats_get_ia_handle(ia, &mut object), DAT_SUCCESS);
         let table = *object.cast::<*const DAT_PROVIDER>();
         (*table).ia_ha_related_func.unwrap()(object, name, related)
     }

@@ -113,7 +113,7 @@ impl Ep {
 
     #[track_caller]
     pub fn query(self) -> DAT_EP_PARAM {
-        get!(dat_ep_query(*self, DAT_EP_FIELD_ALL.into()))
+        get!(dat_ep_query(*self, DAT_EP_FIELD_ALL))
     }
 
     #[track_caller]
@@ -121,10 +121,10 @@ impl Ep {
         self.query().ep_state
     }
 
-    pub fn modify(self, mask: u32, change: impl FnOnce(&mut DAT_EP_PARAM)) -> Status {
+    pub fn modify(self, mask: u64, change: impl FnOnce(&mut DAT_EP_PARAM)) -> Status {
         let mut parameters = self.query();
         change(&mut parameters);
-        dat!(dat_ep_modify(*self, mask.into(), &parameters))
+        dat!(dat_ep_modify(*self, mask, &parameters))
     }
 }
 

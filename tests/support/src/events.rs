@@ -64,7 +64,7 @@ impl Event {
     pub fn extension(&self) -> (DAT_IB_EXT_TYPE, u32) {
         let data = self.event_extension_data.as_ptr().cast::<DAT_IB_EXTENSION_EVENT_DATA>();
         // SAFETY: the header lays this plain structure over those words.
-        unsafe { ((*data).type_, (*data).val.immed.data) }
+        unsafe { ((*data).r#type, (*data).val.immed.data) }
     }
 
     /// Of a connection event.

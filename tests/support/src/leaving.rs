@@ -12,7 +12,7 @@ use std::{
     time::SystemTime,
 };
 
-use dat_sys::DAT_HANDLE;
+use dat_abi::DAT_HANDLE;
 
 use crate::{Cno, Evd, Sleeper, TIMEOUT, eventually};
 

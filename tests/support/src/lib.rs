@@ -1,4 +1,4 @@
-//! What a DAT consumer needs, in few words. Everything goes through the system's libdat2.
+//! What a DAT consumer needs, in few words. Everything goes through libdat2.
 //!
 //! ```text
 //! let (client, server) = pair();
@@ -20,6 +20,7 @@ mod events;
 mod fabric;
 mod freshness;
 mod leaving;
+mod libdat;
 mod memory;
 mod process;
 pub mod runner;
@@ -29,8 +30,8 @@ pub use std::ptr::{null, null_mut};
 
 pub use adapter::{Ia, socket_address, text};
 pub use call::Status;
-pub use dat_sys::*;
-// These take the place of the declarations that libdat2 does not define.
+pub use dat_abi::*;
+// These take the place of the declarations that the stock libdat2 does not define.
 pub use direct::{
     dat_cno_fd_create, dat_cno_trigger, dat_csp_create, dat_csp_free, dat_csp_query,
     dat_ep_common_connect, dat_ep_post_rdma_read_to_rmr, dat_ep_post_send_with_invalidate,
@@ -41,6 +42,7 @@ pub use events::*;
 pub use fabric::*;
 pub use freshness::require_fresh_library;
 pub use leaving::*;
+pub use libdat::*;
 pub use memory::*;
 pub use process::*;
 pub use threads::*;

@@ -1,4 +1,6 @@
-//! This node's RDMA devices and network interfaces, as the kernel shows them in sysfs.
+//! This node's RDMA devices and network interfaces, as the kernel shows them in sysfs, and the
+//! dat.conf entries that suit them.
+#![forbid(unsafe_code)]
 
 use std::{
     fs,
@@ -6,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::dat::AdapterInfo;
+use dat_conf::Entry;
 
 pub const IWARP: &str = "iWARP";
 
@@ -76,15 +78,32 @@ impl Node {
         interfaces.filter(|interface| !interface.addresses.is_empty())
     }
 
-    /// Adds the fabric and the transport for a provider that does not report them.
-    pub fn complete(&self, info: &mut AdapterInfo) {
-        let Some(device) = self.device(&info.device) else { return };
-        let has_address = |port: &&Port| {
-            self.addressed(port).flat_map(|i| &i.addresses).any(|&a| Some(a) == info.address)
-        };
-        let port = device.ports.iter().find(has_address).or(device.ports.first());
-        info.fabric = info.fabric.take().or(port.map(|port| port.fabric.to_owned()));
-        info.transport.get_or_insert_with(|| "verbs".into());
+    /// An entry for each interface that has an address and an RDMA port, the active ports first.
+    pub fn entries(&self, library: &str) -> Vec<Entry> {
+        self.described_entries(library).into_iter().map(|(_, entry)| entry).collect()
+    }
+
+    /// The same, each after a description of its port.
+    pub fn described_entries(&self, library: &str) -> Vec<(String, Entry)> {
+        let mut ports: Vec<_> = self.ports().collect();
+        ports.sort_by_key(|(_, port)| !port.is_active());
+        let mut entries: Vec<(String, Entry)> = Vec::new();
+        for (device, port) in ports {
+            for interface in self.addressed(port) {
+                let (name, address) = (&interface.name, interface.addresses[0]);
+                let flow = if port.fabric == IWARP { " flow=credits" } else { "" };
+                let entry =
+                    Entry::ours(&format!("daplrs-{name}"), library, &format!("{name} 0{flow}"));
+                let (number, fabric, state) = (port.number, port.fabric, &port.state);
+                // The members of a bond share one interface.
+                if entries.iter().all(|(_, other)| other.name != entry.name) {
+                    let about =
+                        format!("{} port {number}: {fabric}, {state}, {address}", device.name);
+                    entries.push((about, entry));
+                }
+            }
+        }
+        entries
     }
 }
 

@@ -1,0 +1,17 @@
+/* The version of DAT that a program asks for. */
+#ifndef _UDAT_CONFIG_H_
+#define _UDAT_CONFIG_H_
+
+#define DAT_VERSION_MAJOR 2
+#define DAT_VERSION_MINOR 0
+
+/* Whether dat_ia_open looks for a "threadsafe" entry of dat.conf, or for a "nonthreadsafe" one. */
+#ifndef DAT_THREADSAFE
+#define DAT_THREADSAFE DAT_FALSE
+#endif
+
+#ifndef DAT_EXTENSIONS
+#define DAT_EXTENSIONS 1
+#endif
+
+#endif

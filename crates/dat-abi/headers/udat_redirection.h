@@ -1,0 +1,2 @@
+/* The provider table and its macros are in this header. */
+#include <dat2/dat_registry.h>

@@ -1,0 +1,1 @@
+/* No vendor adds anything to these headers. */

@@ -1,0 +1,163 @@
+//! Events.
+
+use crate::*;
+
+pub type DAT_EVENT_NUMBER = u32;
+pub const DAT_DTO_COMPLETION_EVENT: DAT_EVENT_NUMBER = 0x1;
+pub const DAT_RMR_BIND_COMPLETION_EVENT: DAT_EVENT_NUMBER = 0x1001;
+pub const DAT_CONNECTION_REQUEST_EVENT: DAT_EVENT_NUMBER = 0x2001;
+pub const DAT_CONNECTION_EVENT_ESTABLISHED: DAT_EVENT_NUMBER = 0x4001;
+pub const DAT_CONNECTION_EVENT_PEER_REJECTED: DAT_EVENT_NUMBER = 0x4002;
+pub const DAT_CONNECTION_EVENT_NON_PEER_REJECTED: DAT_EVENT_NUMBER = 0x4003;
+pub const DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR: DAT_EVENT_NUMBER = 0x4004;
+pub const DAT_CONNECTION_EVENT_DISCONNECTED: DAT_EVENT_NUMBER = 0x4005;
+pub const DAT_CONNECTION_EVENT_BROKEN: DAT_EVENT_NUMBER = 0x4006;
+pub const DAT_CONNECTION_EVENT_TIMED_OUT: DAT_EVENT_NUMBER = 0x4007;
+pub const DAT_CONNECTION_EVENT_UNREACHABLE: DAT_EVENT_NUMBER = 0x4008;
+pub const DAT_ASYNC_ERROR_EVD_OVERFLOW: DAT_EVENT_NUMBER = 0x8001;
+pub const DAT_ASYNC_ERROR_IA_CATASTROPHIC: DAT_EVENT_NUMBER = 0x8002;
+pub const DAT_ASYNC_ERROR_EP_BROKEN: DAT_EVENT_NUMBER = 0x8003;
+pub const DAT_ASYNC_ERROR_TIMED_OUT: DAT_EVENT_NUMBER = 0x8004;
+pub const DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR: DAT_EVENT_NUMBER = 0x8005;
+pub const DAT_HA_DOWN_TO_1: DAT_EVENT_NUMBER = 0x8101;
+pub const DAT_HA_UP_TO_MULTI_PATH: DAT_EVENT_NUMBER = 0x8102;
+pub const DAT_SOFTWARE_EVENT: DAT_EVENT_NUMBER = 0x1_0001;
+pub const DAT_EXTENSION_EVENT: DAT_EVENT_NUMBER = 0x2_0000;
+pub const DAT_IB_EXTENSION_RANGE_BASE: DAT_EVENT_NUMBER = 0x4_0000;
+pub const DAT_IW_EXTENSION_RANGE_BASE: DAT_EVENT_NUMBER = 0x8_0000;
+
+/// The operation that has completed.
+pub type DAT_DTOS = u32;
+pub const DAT_DTO_SEND: DAT_DTOS = 0;
+pub const DAT_DTO_RDMA_WRITE: DAT_DTOS = 1;
+pub const DAT_DTO_RDMA_READ: DAT_DTOS = 2;
+pub const DAT_DTO_RECEIVE: DAT_DTOS = 3;
+pub const DAT_DTO_RECEIVE_WITH_INVALIDATE: DAT_DTOS = 4;
+pub const DAT_DTO_BIND_MW: DAT_DTOS = 5;
+pub const DAT_DTO_LMR_FMR: DAT_DTOS = 6;
+pub const DAT_DTO_LMR_INVALIDATE: DAT_DTOS = 7;
+pub const DAT_DTO_EXTENSION_BASE: DAT_DTOS = 8;
+
+pub type DAT_DTO_COMPLETION_STATUS = u32;
+pub const DAT_DTO_SUCCESS: DAT_DTO_COMPLETION_STATUS = 0;
+pub const DAT_DTO_ERR_FLUSHED: DAT_DTO_COMPLETION_STATUS = 1;
+pub const DAT_DTO_ERR_LOCAL_LENGTH: DAT_DTO_COMPLETION_STATUS = 2;
+pub const DAT_DTO_ERR_LOCAL_EP: DAT_DTO_COMPLETION_STATUS = 3;
+pub const DAT_DTO_ERR_LOCAL_PROTECTION: DAT_DTO_COMPLETION_STATUS = 4;
+pub const DAT_DTO_ERR_BAD_RESPONSE: DAT_DTO_COMPLETION_STATUS = 5;
+pub const DAT_DTO_ERR_REMOTE_ACCESS: DAT_DTO_COMPLETION_STATUS = 6;
+pub const DAT_DTO_ERR_REMOTE_RESPONDER: DAT_DTO_COMPLETION_STATUS = 7;
+pub const DAT_DTO_ERR_TRANSPORT: DAT_DTO_COMPLETION_STATUS = 8;
+pub const DAT_DTO_ERR_RECEIVER_NOT_READY: DAT_DTO_COMPLETION_STATUS = 9;
+pub const DAT_DTO_ERR_PARTIAL_PACKET: DAT_DTO_COMPLETION_STATUS = 10;
+pub const DAT_RMR_OPERATION_FAILED: DAT_DTO_COMPLETION_STATUS = 11;
+pub const DAT_DTO_ERR_LOCAL_MM_ERROR: DAT_DTO_COMPLETION_STATUS = 12;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct DAT_DTO_COMPLETION_EVENT_DATA {
+    pub ep_handle: DAT_EP_HANDLE,
+    pub user_cookie: DAT_DTO_COOKIE,
+    pub status: DAT_DTO_COMPLETION_STATUS,
+    pub transfered_length: DAT_SEG_LENGTH,
+    pub operation: DAT_DTOS,
+    /// The key that the send has invalidated, if any.
+    pub rmr_context: DAT_RMR_CONTEXT,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct DAT_RMR_BIND_COMPLETION_EVENT_DATA {
+    pub rmr_handle: DAT_RMR_HANDLE,
+    pub user_cookie: DAT_RMR_COOKIE,
+    pub status: DAT_DTO_COMPLETION_STATUS,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub union DAT_SP_HANDLE {
+    pub rsp_handle: DAT_RSP_HANDLE,
+    pub psp_handle: DAT_PSP_HANDLE,
+    pub csp_handle: DAT_CSP_HANDLE,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct DAT_CR_ARRIVAL_EVENT_DATA {
+    pub sp_handle: DAT_SP_HANDLE,
+    pub local_ia_address_ptr: DAT_IA_ADDRESS_PTR,
+    pub conn_qual: DAT_CONN_QUAL,
+    pub cr_handle: DAT_CR_HANDLE,
+    pub truncate_flag: DAT_BOOLEAN,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct DAT_CONNECTION_EVENT_DATA {
+    pub ep_handle: DAT_EP_HANDLE,
+    pub private_data_size: DAT_COUNT,
+    pub private_data: DAT_PVOID,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct DAT_ASYNCH_ERROR_EVENT_DATA {
+    pub dat_handle: DAT_HANDLE,
+    /// One of the reasons for the handle's kind of object.
+    pub reason: DAT_COUNT,
+}
+
+pub type DAT_IA_ASYNC_ERROR_REASON = u32;
+pub const DAT_IA_CATASTROPHIC_ERROR: DAT_IA_ASYNC_ERROR_REASON = 0;
+pub const DAT_IA_OTHER_ERROR: DAT_IA_ASYNC_ERROR_REASON = 1;
+
+pub type DAT_EP_ASYNC_ERROR_REASON = u32;
+pub const DAT_EP_TRANSFER_TO_ERROR: DAT_EP_ASYNC_ERROR_REASON = 0;
+pub const DAT_EP_OTHER_ERROR: DAT_EP_ASYNC_ERROR_REASON = 1;
+pub const DAT_SRQ_SOFT_HIGH_WATERMARK_EVENT: DAT_EP_ASYNC_ERROR_REASON = 2;
+
+pub type DAT_EVD_ASYNC_ERROR_REASON = u32;
+pub const DAT_EVD_OVERFLOW_ERROR: DAT_EVD_ASYNC_ERROR_REASON = 0;
+pub const DAT_EVD_OTHER_ERROR: DAT_EVD_ASYNC_ERROR_REASON = 1;
+
+pub type DAT_SRQ_ASYNC_ERROR_REASON = u32;
+pub const DAT_SRQ_TRANSFER_TO_ERROR: DAT_SRQ_ASYNC_ERROR_REASON = 0;
+pub const DAT_SRQ_OTHER_ERROR: DAT_SRQ_ASYNC_ERROR_REASON = 1;
+pub const DAT_SRQ_LOW_WATERMARK_EVENT: DAT_SRQ_ASYNC_ERROR_REASON = 2;
+
+pub type DAT_LMR_ASYNC_ERROR_REASON = u32;
+pub const DAT_LMR_OTHER_ERROR: DAT_LMR_ASYNC_ERROR_REASON = 0;
+
+pub type DAT_RMR_ASYNC_ERROR_REASON = u32;
+pub const DAT_RMR_OTHER_ERROR: DAT_RMR_ASYNC_ERROR_REASON = 0;
+
+pub type DAT_PZ_ASYNC_ERROR_REASON = u32;
+pub const DAT_PZ_OTHER_ERROR: DAT_PZ_ASYNC_ERROR_REASON = 0;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct DAT_SOFTWARE_EVENT_DATA {
+    pub pointer: DAT_PVOID,
+}
+
+/// The event number says which member is set.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub union DAT_EVENT_DATA {
+    pub dto_completion_event_data: DAT_DTO_COMPLETION_EVENT_DATA,
+    pub rmr_completion_event_data: DAT_RMR_BIND_COMPLETION_EVENT_DATA,
+    pub cr_arrival_event_data: DAT_CR_ARRIVAL_EVENT_DATA,
+    pub connect_event_data: DAT_CONNECTION_EVENT_DATA,
+    pub asynch_error_event_data: DAT_ASYNCH_ERROR_EVENT_DATA,
+    pub software_event_data: DAT_SOFTWARE_EVENT_DATA,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct DAT_EVENT {
+    pub event_number: DAT_EVENT_NUMBER,
+    pub evd_handle: DAT_EVD_HANDLE,
+    pub event_data: DAT_EVENT_DATA,
+    /// For the IB extension, a `DAT_IB_EXTENSION_EVENT_DATA`.
+    pub event_extension_data: [DAT_UINT64; 8],
+}
