@@ -5,35 +5,34 @@
 
 use std::{
     ffi::{CStr, c_void},
-    mem,
+    mem, ptr,
     sync::atomic::{AtomicPtr, Ordering::Relaxed},
 };
 
 use dat_abi::*;
 
-/// Declares a function that calls libdat2's of the same name, or fails if there is none.
+const SYMBOLS: [&CStr; 3] =
+    [c"dat_registry_add_provider", c"dat_registry_remove_provider", c"dats_get_ia_handle"];
+
+/// Declares a function that calls `SYMBOLS[$index]`, or fails if no libdat2 is loaded.
 macro_rules! import {
-    ($symbol:literal, $name:ident($($parameter:ident: $type:ty),*)) => {
+    ($index:literal, $name:ident($($parameter:ident: $type:ty),*)) => {
         /// # Safety
         /// As libdat2's function asks.
         pub unsafe fn $name($($parameter: $type),*) -> DAT_RETURN {
             type Function = Option<unsafe extern "C" fn($($type),*) -> DAT_RETURN>;
-            static ADDRESS: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-            if ADDRESS.load(Relaxed).is_null() {
-                ADDRESS.store(find($symbol), Relaxed);
-            }
             // SAFETY: this is the function's type in every libdat2. The rest is the caller's promise.
             unsafe {
-                mem::transmute::<*mut c_void, Function>(ADDRESS.load(Relaxed))
+                mem::transmute::<*mut c_void, Function>(address($index))
                     .map_or(DAT_CLASS_ERROR | DAT_NOT_IMPLEMENTED, |call| call($($parameter),*))
             }
         }
     };
 }
 
-import!(c"dat_registry_add_provider", add_provider(table: *const DAT_PROVIDER, info: *const DAT_PROVIDER_INFO));
-import!(c"dat_registry_remove_provider", remove_provider(table: *const DAT_PROVIDER, info: *const DAT_PROVIDER_INFO));
-import!(c"dats_get_ia_handle", get_ia_handle(handle: DAT_IA_HANDLE, other: *mut DAT_IA_HANDLE));
+import!(0, add_provider(table: *const DAT_PROVIDER, info: *const DAT_PROVIDER_INFO));
+import!(1, remove_provider(table: *const DAT_PROVIDER, info: *const DAT_PROVIDER_INFO));
+import!(2, get_ia_handle(handle: DAT_IA_HANDLE, other: *mut DAT_IA_HANDLE));
 
 /// The other of an IA's two handles: libdat2's index for our handle, and the provider's handle for
 /// an index.
@@ -41,6 +40,17 @@ pub fn other_ia_handle(handle: DAT_IA_HANDLE) -> Option<DAT_IA_HANDLE> {
     let mut other = DAT_HANDLE_NULL;
     // SAFETY: libdat2 only looks the handle up, and writes one word.
     (unsafe { get_ia_handle(handle, &mut other) } == DAT_SUCCESS).then_some(other)
+}
+
+/// The first call looks all of them up, so that our own threads never wait for the dynamic linker.
+fn address(index: usize) -> *mut c_void {
+    static ADDRESSES: [AtomicPtr<c_void>; 3] = [const { AtomicPtr::new(ptr::null_mut()) }; 3];
+    if ADDRESSES[index].load(Relaxed).is_null() {
+        for (address, symbol) in ADDRESSES.iter().zip(SYMBOLS) {
+            address.store(find(symbol), Relaxed);
+        }
+    }
+    ADDRESSES[index].load(Relaxed)
 }
 
 /// Looks in the global scope, as the dynamic linker would, and then in a libdat2 that the program has

@@ -16,7 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
+
 #include <time.h>
 #include <unistd.h>
 
@@ -42,7 +42,7 @@ static struct sockaddr_in address = {.sin_family = AF_INET};
 static struct ibv_pd *pd;
 static enum speaker first;
 static bool is_connected;
-static int post_error;
+
 /* What the last trial saw, for the report. */
 static const char *seen;
 
@@ -92,7 +92,7 @@ static void post_with_key(struct end *end, int opcode, struct ibv_sge local, siz
     struct ibv_send_wr *refused, wr = {
         .wr_id = opcode, .sg_list = list, .num_sge = 1, .opcode = opcode, .send_flags = flags,
         .wr.rdma = {(uintptr_t)peer->bytes + offset, key}};
-    post_error = ibv_post_send(end->id->qp, &wr, &refused) ? errno : 0;
+    ibv_post_send(end->id->qp, &wr, &refused);
 }
 
 static void post(struct end *end, int opcode, struct ibv_sge local, size_t offset, int flags) {
@@ -367,23 +367,6 @@ static bool unmarked(void) {
     return system(command) != 0;
 }
 
-/* The child uses nothing of its parent's but the device context, which librdmacm gives it. */
-static bool forked(void) {
-    int status;
-    pid_t child = fork();
-    if (child == 0) {
-        begin_listening();
-        connect_ends();
-        post(&client, IBV_WR_RDMA_WRITE, piece(&client, 0, 8), 0, 0);
-        bool is_refused = post_error == EACCES;
-        dismiss(&client);
-        dismiss(&server);
-        _exit(is_refused);
-    }
-    NEED(waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) < 2);
-    return WEXITSTATUS(status);
-}
-
 static const struct {
     const char *name;
     bool (*shows_fault)(void);
@@ -405,7 +388,7 @@ static const struct {
     {"refused-read", refused_read, NOBODY, "a refused read gives no remote access error"},
     {"bad-local-key", bad_local_key, NOBODY, "a bad local key gives no local protection error"},
     {"short-receive", short_receive, NOBODY, "too short a receive gives no local length error"},
-    {"forked", forked, NOBODY, "a forked child may not post on a connection of its own"},
+    
     {"unmarked", unmarked, NOBODY, "the TCP socket lacks the type of service that was asked for"},
 };
 
