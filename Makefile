@@ -156,7 +156,7 @@ suite-registry-devices: $(READY) target/registry-consumer mpi-programs
 suite-ours-%: $(READY)
 	LD_LIBRARY_PATH="$(CURDIR)/$(REGISTRY)" $(MAKE) --no-print-directory suite-$*
 suite-tcp: $(READY)
-	$(CARGO) test --release --locked --no-fail-fast -p daplrs --test consumer --test reliability
+	$(CARGO) test --release --locked --no-fail-fast --test consumer --test reliability
 
 suite-portable: $(READY)
 	@scripts/install-packages test-full

@@ -196,6 +196,7 @@ impl<T: Transport> Ia<T> {
         }
         objects.values().for_each(|owned| owned.object.await_callbacks());
         self.timer.stop();
+        self.keys.clear();
         self.abi_data.take();
         self.transport.take();
         Ok(())

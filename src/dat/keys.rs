@@ -52,6 +52,11 @@ impl KeyOwners {
         }
     }
 
+    /// Also frees the table's memory.
+    pub fn clear(&self) {
+        *self.0.lock() = KeyTable::default();
+    }
+
     pub fn get(&self, key: Key) -> Option<Extent> {
         self.0.lock().get(key).cloned()
     }
