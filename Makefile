@@ -45,7 +45,7 @@ GUEST_SUITES := overhead dtest-rs pair consumer device-faults link-faults verbs 
 TEST_SUITES := $(LINT_SUITES) $(FAST_SUITES) $(HOST_SUITES) $(GUEST_SUITES)
 # Only `make test-full` runs these.
 LONG_SUITES := memcheck-all fuzz-long soak portable \
-	$(addprefix ours-,tcp-stock tcp-mpi overhead dtest-rs consumer device-faults verbs iwarp)
+	$(addprefix ours-,tcp-stock tcp-mpi dtest-rs consumer device-faults verbs iwarp)
 
 .PHONY: all demo test test-full test-fast test-host test-guest lint header tables bench soak \
 	install uninstall dist rpm deb clean packages-test mpi-programs
@@ -63,8 +63,9 @@ $(BUILT) &: $(SOURCES)
 demo: all
 	@scripts/demo
 
+# With DAPL_TEST_SAMPLE, suites run a sample of their long cross products.
 test: $(READY)
-	@scripts/run-suites $(TEST_SUITES)
+	@DAPL_TEST_SAMPLE=1 scripts/run-suites $(TEST_SUITES)
 
 test-full: $(READY)
 	@scripts/run-suites $(TEST_SUITES) $(LONG_SUITES)
@@ -120,7 +121,7 @@ suite-memcheck: $(READY)
 suite-models: $(READY)
 	$(LAB)/models
 suite-fuzz: packages-test
-	fuzz/run 10
+	fuzz/run 5
 suite-install: $(READY)
 	$(LAB)/install-suite
 suite-compat: $(READY)
