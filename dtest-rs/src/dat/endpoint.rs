@@ -85,7 +85,13 @@ impl Endpoint {
         Ok(region)
     }
 
-    pub fn connect(&self, to: IpAddr, port: u16, limit: Duration, greeting: &[u8]) -> Result<()> {
+    pub fn connect(
+        &self,
+        to: IpAddr,
+        port: u16,
+        limit: Duration,
+        private_data: &[u8],
+    ) -> Result<()> {
         // SAFETY: all zeros is a valid `sockaddr_in6`.
         let mut address: libc::sockaddr_in6 = unsafe { std::mem::zeroed() };
         match to {
@@ -100,15 +106,15 @@ impl Endpoint {
                 address.sin6_scope_id = self.scope;
             }
         }
-        // SAFETY: the EP is live, and the provider only reads the address and the greeting.
+        // SAFETY: the EP is live, and the provider only reads the address and the private data.
         call_log::call("dat_ep_connect", || unsafe {
             (lib().dat_ep_connect)(
                 self.object.handle,
                 (&raw mut address).cast(),
                 port.into(),
                 microseconds(limit),
-                greeting.len() as DAT_COUNT,
-                greeting.as_ptr().cast_mut().cast(),
+                private_data.len() as DAT_COUNT,
+                private_data.as_ptr().cast_mut().cast(),
                 DAT_QOS_BEST_EFFORT,
                 DAT_CONNECT_DEFAULT_FLAG,
             )

@@ -1,4 +1,4 @@
-//! Getting connected: the client's retries, the server's lobby, and what a failure there means.
+//! Getting connected: the client's retries, the server's backlog, and what a failure there means.
 
 use std::{
     cell::RefCell,
@@ -22,15 +22,15 @@ use crate::{
 };
 
 /// Connects, and gives the accept's private data.
-pub fn dial(
+pub fn connect(
     link: &mut Link,
     first: First,
     to: IpAddr,
     port: u16,
     limit: Duration,
-    greeting: &[u8],
+    private_data: &[u8],
 ) -> Result<Vec<u8>> {
-    link.endpoint.connect(to, port, limit, greeting)?;
+    link.endpoint.connect(to, port, limit, private_data)?;
     let (number, answer) = link.connection_event(limit + 5 * SLICE)?;
     let failure = words::event(number);
     Err(match number {
@@ -53,7 +53,7 @@ pub fn dial(
 }
 
 /// Accepts, and waits until the connection is up.
-pub fn pick_up(link: &mut Link, request: Request, answer: &[u8]) -> Result<()> {
+pub fn accept(link: &mut Link, request: Request, answer: &[u8]) -> Result<()> {
     request.accept(&link.endpoint, answer)?;
     match link.connection_event(link.timeout)? {
         (DAT_CONNECTION_EVENT_ESTABLISHED, _) => Ok(()),
@@ -105,19 +105,19 @@ pub fn blame_order(run: Run, failure: Failure, first: First) -> Failure {
     })
 }
 
-/// Where clients wait for the server.
-pub struct Lobby {
+/// The connection requests that the server has yet to accept or reject.
+pub struct Backlog {
     // Declared first, so that it is rejected before the service point is freed.
     waiting: RefCell<Option<Request>>,
     listener: Listener,
 }
 
-impl Lobby {
+impl Backlog {
     pub fn new(listener: Listener) -> Self {
         Self { waiting: RefCell::new(None), listener }
     }
 
-    pub fn is_occupied(&self) -> Result<bool> {
+    pub fn has_request(&self) -> Result<bool> {
         let mut waiting = self.waiting.borrow_mut();
         if waiting.is_none() {
             *waiting = self.listener.next(Duration::ZERO)?;
@@ -142,7 +142,7 @@ impl Lobby {
                 };
                 let Some(mut request) = request else { continue };
                 match read(&request.private_data) {
-                    Ok(wishes) => return Ok((request, wishes)),
+                    Ok(decoded) => return Ok((request, decoded)),
                     Err(refusal) => {
                         request.reject(&refusal.encode());
                         cause = refusal.reason();

@@ -11,7 +11,7 @@ use std::{
 
 use dat_abi::*;
 
-use super::{Run, connect::Lobby};
+use super::{Run, connect::Backlog};
 use crate::{
     cli::Wait,
     dat::{Cno, Endpoint, Evd, Event, Operation, Queues, Span, words},
@@ -38,7 +38,7 @@ pub struct Link<'a> {
     pub endpoint: Endpoint,
     pub timeout: Duration,
     /// A new client here shows that the current one has given up.
-    pub lobby: Option<&'a Lobby>,
+    pub backlog: Option<&'a Backlog>,
     pub arrived: VecDeque<Arrival>,
     pub run: Run<'a>,
     cno: Option<Cno>,
@@ -72,7 +72,7 @@ impl<'a> Link<'a> {
         Ok(Self {
             endpoint: Endpoint::new(adapter, queues, cno.as_ref())?,
             timeout: run.args.timeout,
-            lobby: None,
+            backlog: None,
             arrived: VecDeque::with_capacity(receives as usize),
             run,
             cno,
@@ -260,8 +260,8 @@ impl<'a> Link<'a> {
 
     fn check_abandoned(&self) -> Result<()> {
         sys::check_interrupt()?;
-        match self.lobby {
-            Some(lobby) if lobby.is_occupied()? => Err(Failure::new("the client moved on")),
+        match self.backlog {
+            Some(backlog) if backlog.has_request()? => Err(Failure::new("the client moved on")),
             _ => Ok(()),
         }
     }

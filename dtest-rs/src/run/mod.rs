@@ -4,11 +4,11 @@
 //! [`connect`] and [`session`] open and close a connection, and
 //! [`stream`] and [`round_trip`] are the timed steps.
 
+mod address_exchange;
 mod channel;
 mod connect;
 mod link;
 mod loopback;
-mod meeting;
 mod open;
 mod p2p;
 mod pattern;
@@ -26,7 +26,7 @@ use std::{
     time::Duration,
 };
 
-use connect::Lobby;
+use connect::Backlog;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use plan::{Mode, Plan};
 use rdma_node::Node;
@@ -129,12 +129,12 @@ fn default_order(run: Run, node: &Node, report: &mut Report) -> First {
 }
 
 fn server(run: Run, report: &mut Report) -> Result<()> {
-    let lobby = Lobby::new(listen(run, run.args.port)?);
+    let backlog = Backlog::new(listen(run, run.args.port)?);
     let mut delay = run.args.delay;
     loop {
-        let (request, plan) = lobby.next(run, Plan::decode)?;
+        let (request, plan) = backlog.next(run, Plan::decode)?;
         sys::pause(std::mem::take(&mut delay))?;
-        let session = Session::accept(run, &lobby, request, plan);
+        let session = Session::accept(run, &backlog, request, plan);
         if plan.mode != Mode::Probe {
             return session?.carry_out(report);
         }

@@ -5,7 +5,7 @@ use std::{net::IpAddr, rc::Rc, time::Duration};
 use super::{
     Run,
     channel::{Channel, Tag},
-    connect::{Lobby, blame_order, dial, pick_up, until_served},
+    connect::{Backlog, accept, blame_order, connect, until_served},
     p2p,
     plan::{Mode, Plan, Refusal},
     round_trip, stream,
@@ -64,7 +64,7 @@ impl<'a> Session<'a> {
             let mut session = Self::new(run, plan, true).map_err(|f| f.during("set up"))?;
             let link = &mut session.channel.link;
             let limit = if patient { left } else { link.timeout } + run.args.delay;
-            let answer = dial(link, plan.first, to, port, limit, &plan.encode());
+            let answer = connect(link, plan.first, to, port, limit, &plan.encode());
             if !answer?.starts_with(&plan.answer()) {
                 return Err(Failure::new("the accept's private data is wrong")
                     .because("another program listens on that port, or the data was corrupted"));
@@ -78,7 +78,7 @@ impl<'a> Session<'a> {
 
     pub fn accept(
         run: Run<'a>,
-        lobby: &'a Lobby,
+        backlog: &'a Backlog,
         mut request: Request,
         plan: Plan,
     ) -> Result<Self> {
@@ -93,8 +93,8 @@ impl<'a> Session<'a> {
                 failure.during("set up")
             })?;
             let link = &mut session.channel.link;
-            link.lobby = (plan.mode == Mode::Probe).then_some(lobby);
-            pick_up(link, request, &plan.answer()).map_err(|f| blame_order(run, f, plan.first))?;
+            link.backlog = (plan.mode == Mode::Probe).then_some(backlog);
+            accept(link, request, &plan.answer()).map_err(|f| blame_order(run, f, plan.first))?;
             Ok(session)
         })
     }

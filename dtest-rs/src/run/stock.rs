@@ -16,11 +16,10 @@ use std::{
 
 use super::{
     Run,
-    connect::{Lobby, blame_order, dial, pick_up, until_served},
+    address_exchange::{ask_address, tell_address},
+    connect::{Backlog, accept, blame_order, connect, until_served},
     link::Link,
-    listen,
-    meeting::{ask_address, tell_address},
-    pattern,
+    listen, pattern,
     plan::Refusal,
 };
 use crate::{
@@ -51,13 +50,13 @@ const PIECE: usize = 1 << 20;
 pub fn client(run: Run, host: IpAddr, report: &mut Report) -> Result<()> {
     let address = run.step("meet the server", || ask_address(run, host))?;
     let size = run.args.size.unwrap_or(DEFAULT_SIZE);
-    // The server listens only after the meeting.
+    // The server listens only after it has sent its address.
     let attempt = |left| {
         let mut peer = StockPeer::new(run, true)?;
         let buffers = peer.buffers(size)?;
         let limit = left + run.args.delay;
-        let answer = dial(&mut peer.link, First::Both, address, PORT, limit, &greeting(1))?;
-        if !answer.starts_with(&greeting(2)) {
+        let answer = connect(&mut peer.link, First::Both, address, PORT, limit, &private_data(1))?;
+        if !answer.starts_with(&private_data(2)) {
             return Err(Failure::new("the accept's private data is not the stock dtest's"));
         }
         Ok((peer, buffers))
@@ -77,14 +76,14 @@ pub fn client(run: Run, host: IpAddr, report: &mut Report) -> Result<()> {
 }
 
 pub fn server(run: Run, report: &mut Report) -> Result<()> {
-    let lobby = Lobby::new(listen(run, PORT)?);
+    let backlog = Backlog::new(listen(run, PORT)?);
     run.step("meet the client", || tell_address(run))?;
     let is_stock =
-        |bytes: &[u8]| bytes.starts_with(&greeting(1)).then_some(()).ok_or(Refusal::Stock);
-    let (request, ()) = lobby.next(run, is_stock)?;
+        |bytes: &[u8]| bytes.starts_with(&private_data(1)).then_some(()).ok_or(Refusal::Stock);
+    let (request, ()) = backlog.next(run, is_stock)?;
     sys::pause(run.args.delay)?;
     let mut peer = StockPeer::new(run, false)?;
-    run.step("accept", || pick_up(&mut peer.link, request, &greeting(2)))?;
+    run.step("accept", || accept(&mut peer.link, request, &private_data(2)))?;
     // Waiting for the client's triplet tells us the size, and suits iWARP.
     let buffers = run.step("exchange keys", || {
         let (size, limit) = (peer.receive_triplet()?, run.args.size.unwrap_or(MAX_SIZE));
@@ -98,7 +97,7 @@ pub fn server(run: Run, report: &mut Report) -> Result<()> {
     peer.transfer(&buffers, report)
 }
 
-fn greeting(first: u8) -> Vec<u8> {
+fn private_data(first: u8) -> Vec<u8> {
     (first..first + 48).collect()
 }
 
