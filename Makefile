@@ -44,7 +44,7 @@ GUEST_SUITES := overhead dtest-rs pair consumer device-faults link-faults verbs 
 	iwarp tcp-interop compat-devices registry-devices
 TEST_SUITES := $(LINT_SUITES) $(FAST_SUITES) $(HOST_SUITES) $(GUEST_SUITES)
 # Only `make test-full` runs these.
-LONG_SUITES := memcheck-all fuzz-long soak portable \
+LONG_SUITES := memcheck-all fuzz-long soak portable msrv \
 	$(addprefix ours-,tcp-stock tcp-mpi dtest-rs consumer device-faults verbs iwarp)
 
 .PHONY: all demo test test-full test-fast test-host test-guest lint header tables bench soak \
@@ -88,6 +88,12 @@ suite-rustfmt:
 	$(CARGO) fmt --all --check
 suite-clippy: packages-test
 	$(CARGO) clippy --release --locked --workspace --all-targets -- -D warnings
+# Whether the product compiles with the oldest Rust that Cargo.toml allows.
+MSRV := $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+MSRV_DIR := $(CURDIR)/target/rust-$(MSRV)
+suite-msrv: packages-test
+	test -d $(MSRV_DIR)/bin || micromamba create --quiet --yes --prefix $(MSRV_DIR) -c conda-forge rust=$(MSRV)
+	RUSTC=$(MSRV_DIR)/bin/rustc $(MSRV_DIR)/bin/cargo check --locked --target-dir $(MSRV_DIR)/target
 suite-shellcheck: packages-test
 	shellcheck -x $(SCRIPTS)
 suite-ruff: $(VENV)/mypy

@@ -95,8 +95,10 @@ fn write_queued() {
         };
         if queue.lines.is_empty() && queue.dropped > 0 {
             let count = mem::take(&mut queue.dropped);
-            let loss = format_args!("{count} lines were dropped while nobody read the log");
-            line += &super::format_line("warning: ", loss);
+            line += &super::format_line(
+                "warning: ",
+                format_args!("{count} lines were dropped while nobody read the log"),
+            );
         }
         drop(queue);
         destination.has_room(None);
