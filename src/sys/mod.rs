@@ -10,7 +10,6 @@ mod memory;
 mod signals;
 mod sockaddr;
 mod timer;
-mod timer_table;
 mod worker;
 
 pub use cancel::without_cancellation;
