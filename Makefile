@@ -179,6 +179,9 @@ soak suite-soak: $(READY)
 target/registry-consumer: $(LAB)/registry.c
 	$(CC) -O2 -Wall -Wextra -Werror -pthread -I include $< -o $@ -ldl
 
+target/imitate-infiniband.so: $(LAB)/imitate-infiniband.c | packages-test
+	$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC $< -o $@ -libverbs
+
 mpi-programs: packages-test
 	$(LAB)/mpi-run --prepare
 

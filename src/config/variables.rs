@@ -2,7 +2,11 @@
 
 use std::env;
 
+use super::Manager;
 use crate::sys::GlobalMutex;
+
+/// The default of `DAPL_MAX_INLINE` on scm, as with the stock provider.
+const SCM_MAX_INLINE: u32 = 200;
 
 /// A variable of this process's environment.
 pub struct Variable(dat_conf::variables::Variable);
@@ -22,6 +26,27 @@ variables![
     DAPL_CM_ROUTE_TIMEOUT_MS,
     DAPL_CM_ROUTE_RETRY_COUNT,
     DAPL_IB_MTU,
+    DAPL_IB_PKEY,
+    DAPL_IB_SL,
+    DAPL_ACK_TIMER,
+    DAPL_ACK_RETRY,
+    DAPL_RNR_TIMER,
+    DAPL_RNR_RETRY,
+    DAPL_GLOBAL_ROUTING,
+    DAPL_HOP_LIMIT,
+    DAPL_TCLASS,
+    DAPL_UCM_RETRY,
+    DAPL_UCM_REP_TIME,
+    DAPL_UCM_RTU_TIME,
+    DAPL_UCM_DREP_TIME,
+    DAPL_UCM_DREQ_RETRY,
+    DAPL_UCM_WAIT_TIME,
+    DAPL_UCM_QP_SIZE,
+    DAPL_UCM_ARRAY_BITS,
+    DAPL_NETWORK_NODES,
+    DAPL_NETWORK_PPN,
+    DAPL_NETWORK_PROCESS_NUM,
+    DAPL_NETWORK_TRESHOLD,
     DAPL_DBG_TYPE,
     DAPL_DBG_LEVEL,
     DAPL_DBG_DEST
@@ -30,16 +55,25 @@ variables![
 impl Variable {
     /// A value that is no number, or is out of range, gives one warning and the default.
     pub fn read(&self) -> u32 {
-        let dat_conf::variables::Variable { name, default, range, help } = &self.0;
-        let Some(text) = env::var_os(name) else { return *default };
-        let text = text.to_string_lossy();
-        self.0.parse(&text).unwrap_or_else(|| {
-            let (low, high) = (range.start(), range.end());
-            warn_once(format!(
-                "{name}={text:?} is not a number from {low} to {high}; using {default}. {help}"
-            ));
-            *default
-        })
+        self.read_or(self.0.default)
+    }
+
+    /// [`Self::read`] with another default.
+    pub fn read_or(&self, default: u32) -> u32 {
+        let value = self.try_read().unwrap_or_else(|fault| {
+            warn_once(format!("{fault}; using {default}. {}", self.0.help));
+            None
+        });
+        value.unwrap_or(default)
+    }
+
+    /// `None` if the variable is not set. The error says what is wrong with its value.
+    pub fn try_read(&self) -> Result<Option<u32>, String> {
+        let dat_conf::variables::Variable { name, range, .. } = &self.0;
+        let Some(text) = env::var_os(name) else { return Ok(None) };
+        let (text, low, high) = (text.to_string_lossy(), range.start(), range.end());
+        let fault = || format!("{name}={text:?} is not a number from {low} to {high}");
+        self.0.parse(&text).map(Some).ok_or_else(fault)
     }
 }
 
@@ -72,13 +106,16 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    pub fn from_environment() -> Self {
+    pub fn from_environment(manager: Manager) -> Self {
         let policy = |timeout: Variable, attempts: Variable| RetryPolicy {
             timeout_ms: timeout.read(),
             attempts: attempts.read(),
         };
         Self {
-            max_inline: DAPL_MAX_INLINE.read(),
+            max_inline: match manager {
+                Manager::Scm => DAPL_MAX_INLINE.read_or(SCM_MAX_INLINE),
+                Manager::Cma | Manager::Ucm => DAPL_MAX_INLINE.read(),
+            },
             max_depth: Some(DAPL_WR_MAX.read()).filter(|&depth| depth != 0),
             max_mtu: 1 << DAPL_IB_MTU.read().ilog2(),
             type_of_service: u8::try_from(DAPL_CM_TOS.read()).ok().filter(|&tos| tos != 0),

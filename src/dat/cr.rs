@@ -11,7 +11,7 @@ use super::{
     event::Opaque,
     ia::{Ia, Owner},
     object::{Header, Object},
-    private_data::{self, PrivateData, PrivateDataBuffer},
+    private_data::{PrivateData, PrivateDataBuffer},
     sp::Sp,
 };
 use crate::{
@@ -62,7 +62,7 @@ impl<T: Transport> Cr<T> {
         ia.create_object(Kind::Cr, |header, _| Self {
             header,
             qualifier,
-            peer: SockAddr::host_of(peer),
+            peer: peer.host_to_c(),
             peer_port: peer.port(),
             private_data,
             private_data_size,
@@ -106,10 +106,10 @@ impl<T: Transport> Cr<T> {
 
     pub fn reject(&self, private_data: &[u8]) -> Result<()> {
         let ia = &self.header.ia;
-        let limit = private_data::reject_limit(ia.limits.private_data.reject);
+        let limit = ia.limits.private_data.reject;
         ensure(private_data.len() <= limit, Error::Invalid(Param::PrivateDataSize))?;
         let request = self.state.lock().request.take().ok_or(Error::FREED)?;
-        request.reject(&private_data::wrap_reject(private_data));
+        request.reject(private_data);
         ia.counters.add(IaCounter::SpCrRejected, 1);
         self.destroy();
         Ok(())

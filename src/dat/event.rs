@@ -8,7 +8,8 @@ use enum_map::Enum;
 use super::private_data::PrivateData;
 use crate::{
     handle::Handle,
-    transport::{Outcome, Status},
+    sys::SockAddr,
+    transport::{Destination, Outcome, Status},
 };
 
 /// A pointer that is only carried to the consumer.
@@ -28,13 +29,31 @@ impl Opaque {
     }
 }
 
-#[derive(Clone, Copy)]
 pub enum Event {
     Dto(DtoCompletion),
-    Bind { rmr: Handle, cookie: u64, result: Result<(), Status> },
-    ConnRequest { sp: Handle, local_address: Opaque, qualifier: u64, cr: Handle },
-    Connection { kind: ConnectionEvent, ep: Handle, private_data: PrivateData },
-    Async { kind: AsyncEvent, object: Handle },
+    Bind {
+        rmr: Handle,
+        cookie: u64,
+        result: Result<(), Status>,
+    },
+    ConnRequest {
+        sp: Handle,
+        local_address: Opaque,
+        qualifier: u64,
+        cr: Handle,
+        is_datagram: bool,
+    },
+    Connection {
+        kind: ConnectionEvent,
+        ep: Handle,
+        private_data: PrivateData,
+    },
+    /// Boxed, so that it does not make every event larger.
+    Resolution(Box<Resolution>),
+    Async {
+        kind: AsyncEvent,
+        object: Handle,
+    },
     Software(Opaque),
 }
 
@@ -55,6 +74,21 @@ pub struct DtoCompletion {
     pub length: u32,
 }
 
+/// The end of a UD endpoint's address resolution.
+pub struct Resolution {
+    pub ep: Handle,
+    pub outcome: ResolutionOutcome,
+    /// For `dat_ib_ud_cm_free`.
+    pub context: u64,
+    pub private_data: PrivateData,
+}
+
+pub enum ResolutionOutcome {
+    Resolved { destination: Destination, peer: SockAddr, is_passive: bool },
+    Rejected,
+    Failed,
+}
+
 /// What was posted. The first four are the common ones, in DAT's order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enum)]
 pub enum Opcode {
@@ -68,6 +102,21 @@ pub enum Opcode {
     Bind,
     /// Our own signalled request behind the consumer's last. It yields no event.
     Nop,
+    /// A UD endpoint's operations are recorded as `Send` and `Receive`, and reported as these.
+    SendUd,
+    ReceiveUd,
+}
+
+impl Opcode {
+    /// What an endpoint reports for this.
+    #[inline(always)]
+    pub fn on_endpoint(self, is_datagram: bool) -> Self {
+        match self {
+            Self::Send if is_datagram => Self::SendUd,
+            Self::Receive if is_datagram => Self::ReceiveUd,
+            other => other,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

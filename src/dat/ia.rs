@@ -22,12 +22,12 @@ use super::{
     object::{Header, InUse, Object, Releasable, tag},
 };
 use crate::{
-    config::{Parameters, Tuning},
+    config::{Manager, Parameters, Tuning},
     error::{Conflict, Error, Result, Role, ensure},
     handle::{Handle, Kind, Table},
     logging::ADAPTER,
     sys::{SockAddr, TimerThread},
-    transport::{Attributes, DeviceFault, EventHandler, Features, Limits, Transport},
+    transport::{Address, Attributes, DeviceFault, EventHandler, Features, Limits, Transport},
 };
 
 /// The dat.conf entry that an IA was opened through. The first three fields are its key in the
@@ -57,7 +57,8 @@ pub struct Ia<T: Transport> {
     pub limits: Limits,
     pub features: Features,
     pub mtu: u32,
-    pub address: std::net::SocketAddr,
+    pub manager: Manager,
+    pub address: Address,
     /// The address in C's form, since consumers get a pointer to it.
     pub c_address: SockAddr,
     /// See [`Self::keep`].
@@ -114,7 +115,7 @@ impl<T: Transport> Ia<T> {
         parameters: &Parameters,
         async_evd: AsyncEvd<T>,
     ) -> Result<Arc<Self>> {
-        let tuning = Tuning::from_environment();
+        let tuning = Tuning::from_environment(parameters.manager);
         let this = Arc::new(OnceLock::<Weak<Self>>::new());
         let reporter = this.clone();
         let handler = EventHandler::new(move |fault| {
@@ -129,9 +130,10 @@ impl<T: Transport> Ia<T> {
         limits.depth = limits.depth.min(tuning.max_depth.unwrap_or(u32::MAX));
         features.immediates &= !parameters.hide_extensions;
         features.atomics &= !parameters.hide_extensions;
+        features.datagrams &= !parameters.hide_extensions;
         let address = attributes.address;
         let mtu = attributes.mtu.min(tuning.max_mtu);
-        log::debug!(target: ADAPTER, "{:?} is {} at {}", entry.name, attributes.device, address.ip());
+        log::debug!(target: ADAPTER, "{:?} is {} at {address}", entry.name, attributes.device);
 
         let ia = Handle::issue(entry.table, tag::<T>(Kind::Ia), |handle| {
             Arc::new(Self {
@@ -141,8 +143,9 @@ impl<T: Transport> Ia<T> {
                 limits,
                 features,
                 mtu,
+                manager: parameters.manager,
                 address,
-                c_address: SockAddr::host_of(address),
+                c_address: address.host_to_c(),
                 abi_data: Releasable::new(OnceLock::new()),
                 timer: TimerThread::default(),
                 keys: KeyOwners::default(),

@@ -23,6 +23,7 @@ mod models;
 mod object;
 pub mod private_data;
 pub mod pz;
+mod qualifier;
 mod ring;
 pub mod rmr;
 pub mod sp;

@@ -66,6 +66,7 @@ pub struct WorkRing<T: Transport> {
     pub ep: Weak<Ep<T>>,
     /// One for each bind among the slots, oldest first.
     pub binds: Mutex<VecDeque<PendingBind<T>>>,
+    pub is_datagram: bool,
     reports_suppressed: bool,
     /// How many of the consumer's operations may be outstanding.
     pub depth: u32,
@@ -94,6 +95,7 @@ impl<T: Transport> WorkRing<T> {
             id_prefix,
             ep_handle: ep.handle(),
             ep: ep.weak(),
+            is_datagram: ep.is_datagram(),
             reports_suppressed: ep.header().ia.features.reports_suppressed,
             binds: Mutex::default(),
             depth,

@@ -16,19 +16,15 @@ use super::{
     event::{Event, Opaque},
     ia::Ia,
     object::{Header, InUse, Object},
+    qualifier,
 };
 use crate::{
-    error::{AddressFault, Conflict, Error, Param, Resource, Result, Role, ensure},
+    error::{AddressFault, Conflict, Error, Resource, Result, Role, ensure},
     handle::{Handle, Kind},
     logging::CONNECTION,
     sys::SockAddr,
     transport::{ConnRequest, EventHandler, Listener, Transport},
 };
-
-/// The port for a connection qualifier. The stock provider folds large ones the same way.
-pub(super) fn port_of(qualifier: u64) -> u16 {
-    u16::try_from(qualifier).unwrap_or((qualifier % 32001 + 33534) as u16)
-}
 
 pub struct Sp<T: Transport> {
     header: Header<T>,
@@ -101,11 +97,11 @@ impl<T: Transport> Sp<T> {
     /// `address` is the IA's or the wildcard. Its port 0 takes any free one.
     pub fn create_common(
         ia: &Arc<Ia<T>>,
-
         address: SocketAddr,
         evd: Arc<Evd<T>>,
     ) -> Result<Arc<Self>> {
-        let is_ours = address.ip() == ia.address.ip() || address.ip().is_unspecified();
+        let own = ia.address.socket_address().ok_or(Error::ProtocolNotSupported)?;
+        let is_ours = address.ip() == own.ip() || address.ip().is_unspecified();
         ensure(is_ours, Error::InvalidAddress(AddressFault::Unsupported))?;
         let qualifier = Some(address.port().into()).filter(|&port| port != 0);
         Self::create(ia, SpKind::Common, qualifier, evd, None).map_err(|error| match error {
@@ -122,7 +118,7 @@ impl<T: Transport> Sp<T> {
         reserved: Option<Arc<Ep<T>>>,
     ) -> Result<Arc<Self>> {
         ensure(evd.takes(EvdFlags::CR), Error::InvalidHandle(Role::CrEvd))?;
-        ensure(qualifier != Some(0), Error::Invalid(Param::Qualifier))?;
+        let port = qualifier.map_or(Ok(0), |it| qualifier::to_port(ia.manager, it))?;
         let evd = InUse::new(evd)?;
         let handle_kind = match kind {
             SpKind::Public(_) => Kind::Psp,
@@ -136,13 +132,14 @@ impl<T: Transport> Sp<T> {
             bound: OnceLock::new(),
             state: Mutex::default(),
         })?;
-        sp.listen(qualifier, evd, reserved).inspect_err(|_| sp.destroy())?;
+        sp.listen(qualifier, port, evd, reserved).inspect_err(|_| sp.destroy())?;
         Ok(sp)
     }
 
     fn listen(
         self: &Arc<Self>,
         qualifier: Option<u64>,
+        port: u16,
         evd: InUse<Evd<T>>,
         reserved: Option<Arc<Ep<T>>>,
     ) -> Result<()> {
@@ -155,15 +152,13 @@ impl<T: Transport> Sp<T> {
         // Locked from before the listener exists, so that the first request waits for the state.
         let mut state = self.state.lock();
         ensure(!self.header.is_closed(), Error::FREED)?;
-        let listener = ia.transport()?.listen(qualifier.map_or(0, port_of), handler)?;
-        let mut address = ia.address;
-        address.set_port(listener.port());
-        log::debug!(target: CONNECTION, "listening on {address}");
+        let listener = ia.transport()?.listen(port, handler)?;
+        log::debug!(target: CONNECTION, "listening on {}", ia.address.with_port(listener.port()));
         ia.counters.add(IaCounter::CmListen, 1);
-        self.bound.get_or_init(|| BoundAddr {
-            qualifier: qualifier.unwrap_or(address.port().into()),
-            address: address.into(),
-        });
+        let qualifier = qualifier.unwrap_or(qualifier::of_port(ia.manager, listener.port()));
+        // A CSP's qualifier is the port that its consumer named, whatever port the manager took.
+        let address = ia.address.with_port(qualifier as u16).to_c();
+        self.bound.get_or_init(|| BoundAddr { qualifier, address });
         *state = Some(Listening { _listener: listener, evd, reserved });
         Ok(())
     }
@@ -210,6 +205,7 @@ impl<T: Transport> Sp<T> {
         if let (Some(ep), Some(request)) = (&ep, &*request) {
             ep.request_arrived(request.peer(), self.qualifier());
         }
+        let is_datagram = request.as_ref().is_some_and(ConnRequest::is_datagram);
         let cr = Cr::create(ia, request, ep.clone(), self.qualifier()).inspect_err(|_| {
             if let Some(ep) = &ep {
                 ep.drop_claim()
@@ -220,6 +216,7 @@ impl<T: Transport> Sp<T> {
             local_address: Opaque::new(ia.c_address.as_ptr()),
             qualifier: self.qualifier(),
             cr: cr.handle(),
+            is_datagram,
         });
         Ok(())
     }
@@ -237,18 +234,5 @@ impl<T: Transport> Object for Sp<T> {
         if let Some(ep) = state.and_then(|state| state.reserved) {
             ep.drop_claim();
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::port_of;
-
-    #[test]
-    fn qualifiers_map_to_the_stock_providers_ports() {
-        assert_eq!(port_of(45248), 45248);
-        assert_eq!(port_of(65535), 65535);
-        assert_eq!(port_of(0xAFF_AB1E), 43414);
-        assert!(port_of(u64::MAX) >= 33534);
     }
 }

@@ -14,8 +14,8 @@ use dat_abi::*;
 
 use crate::{
     dat::{CloseMode, Timeout, ep::RemoteBuffer, lmr::Privileges},
-    error::{AddressFault, Error, Param, Result},
-    sys::SockAddr,
+    error::{Error, Param, Result},
+    transport::Address,
     transport::Sge,
 };
 
@@ -45,7 +45,7 @@ macro_rules! unchecked {
 }
 
 unchecked!(i32, u32, u64, DAT_CONTEXT, DAT_REGION_DESCRIPTION, DAT_OS_WAIT_PROXY_AGENT);
-unchecked!(*mut c_void, *mut c_char, *const DAT_LMR_TRIPLET);
+unchecked!(*mut c_void, *mut c_char, *const DAT_LMR_TRIPLET, DAT_IA_ADDRESS_PTR);
 
 impl<A: Argument<Raw: Pointer>> Argument for Option<A> {
     type Raw = A::Raw;
@@ -190,11 +190,8 @@ impl Argument for SocketAddr {
     type Raw = DAT_IA_ADDRESS_PTR;
 
     unsafe fn from_c(raw: DAT_IA_ADDRESS_PTR) -> Result<Self> {
-        if raw.is_null() {
-            return Err(Error::InvalidAddress(AddressFault::Malformed));
-        }
         // SAFETY: the caller's promise.
-        unsafe { SockAddr::read(raw) }.ok_or(Error::InvalidAddress(AddressFault::Unsupported))
+        unsafe { Address::read_ip(raw) }
     }
 }
 

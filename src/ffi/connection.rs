@@ -54,7 +54,7 @@ fn free(sp: &impl Object) -> Result<()> {
 entries!(
     fn ep_connect(
         ep: Arc<Ep<T>>,
-        host: SocketAddr,
+        host: DAT_IA_ADDRESS_PTR,
         #[is(Qualifier)] qualifier: u64,
         #[is(Timeout)] timeout: u32,
         #[is(PrivateDataSize)] size: i32,
@@ -62,6 +62,8 @@ entries!(
         quality: u32,
         #[is(Flags)] flags: u32,
     ) {
+        // SAFETY: DAT's contract with the consumer.
+        let host = unsafe { ep.header().ia.address.read_same_kind(host) }?;
         check_quality(quality)?;
         ensure(flags & DAT_CONNECT_MULTIPATH_REQUIRED_FLAG == 0, Error::NotSupported)?;
         ensure(flags & !DAT_CONNECT_MULTIPATH_FLAG == 0, Error::Invalid(Param::Flags))?;
@@ -94,7 +96,7 @@ entries!(
     ) {
         // SAFETY: DAT's contract with the consumer.
         let data = unsafe { private_data(data, size) }?;
-        ep.connect(peer, peer.port().into(), arguments::timeout(timeout), data)
+        ep.connect(peer.into(), peer.port().into(), arguments::timeout(timeout), data)
     }
 
     fn ep_disconnect(ep: Arc<Ep<T>>, mode: CloseMode) {

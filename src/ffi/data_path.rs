@@ -101,6 +101,18 @@ impl RawPost {
         }
     }
 
+    /// [`Self::request`] with the common case inlined.
+    #[inline(always)]
+    pub unsafe fn datagram<T: Transport>(self, dto: Result<Dto>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.common_request::<T>(|| dto.ok()) {
+                Some((queue, (dto, post))) => queue.post_dto(dto, post),
+                None => self.request::<T>(dto),
+            }
+        }
+    }
+
     /// The list, if it has one segment.
     #[inline(always)]
     unsafe fn single<'a>(self) -> Option<&'a [Sge]> {
@@ -287,6 +299,12 @@ unsafe extern "C" fn dequeue_anything<T: Transport>(
     guarded(&[Param::Evd, Param::Output], || {
         // SAFETY: the caller's promise.
         let (handle, mut out) = unsafe { (Handle::trust(evd), Out::from_c(event)?) };
+        if let Some(mut direct) = Evd::<T>::direct(handle).filter(DirectDequeue::has_polled)
+            && let Some(completion) = direct.take_datagram()
+        {
+            event::write_datagram(completion, evd, out.as_uninit());
+            return Ok(());
+        }
         Evd::<T>::dequeue(handle).map(|event| event::write(event, evd, out.as_uninit()))
     })
 }

@@ -7,7 +7,14 @@ use dat_abi::*;
 use super::handles::raw_ia;
 use crate::{
     constants::DAPLRS_ASYNC_WATERMARK,
-    dat::event::{AsyncEvent, ConnectionEvent, DtoCompletion, Event, Opcode},
+    dat::{
+        event::{
+            AsyncEvent, ConnectionEvent, DtoCompletion, Event, Opcode, Resolution,
+            ResolutionOutcome,
+        },
+        private_data::PrivateData,
+    },
+    handle::Handle,
     transport::{Outcome, Status},
 };
 
@@ -27,7 +34,7 @@ pub fn write(event: Event, evd: DAT_EVD_HANDLE, out: &mut MaybeUninit<DAT_EVENT>
             };
             DAT_RMR_BIND_COMPLETION_EVENT
         }
-        Event::ConnRequest { sp, local_address, qualifier, cr } => {
+        Event::ConnRequest { sp, local_address, qualifier, cr, is_datagram } => {
             data.cr_arrival_event_data = DAT_CR_ARRIVAL_EVENT_DATA {
                 sp_handle: DAT_SP_HANDLE { psp_handle: sp.raw() },
                 local_ia_address_ptr: local_address.get(),
@@ -35,15 +42,20 @@ pub fn write(event: Event, evd: DAT_EVD_HANDLE, out: &mut MaybeUninit<DAT_EVENT>
                 cr_handle: cr.raw(),
                 truncate_flag: DAT_FALSE,
             };
-            DAT_CONNECTION_REQUEST_EVENT
+            if is_datagram {
+                extension(event_extension_data).r#type = DAT_IB_UD_CONNECT_REQUEST;
+                DAT_IB_UD_CONNECTION_REQUEST_EVENT
+            } else {
+                DAT_CONNECTION_REQUEST_EVENT
+            }
         }
         Event::Connection { kind, ep, private_data } => {
-            data.connect_event_data = DAT_CONNECTION_EVENT_DATA {
-                ep_handle: ep.raw(),
-                private_data_size: private_data.size.cast_signed(),
-                private_data: private_data.start.get(),
-            };
+            data.connect_event_data = connection_data(ep, private_data);
             connection_number(kind)
+        }
+        Event::Resolution(resolution) => {
+            data.connect_event_data = connection_data(resolution.ep, resolution.private_data);
+            write_resolution(&resolution, extension(event_extension_data))
         }
         Event::Async { kind, object } => {
             let (number, reason) = async_number_and_reason(kind);
@@ -77,6 +89,67 @@ pub fn write_plain(
     }
 }
 
+/// For the success of a UD send or receive. It too writes only the fields that have a meaning.
+#[inline(always)]
+pub fn write_datagram(
+    completion: DtoCompletion,
+    evd: DAT_EVD_HANDLE,
+    out: &mut MaybeUninit<DAT_EVENT>,
+) {
+    write_plain(completion, evd, out);
+    let event = out.as_mut_ptr();
+    // SAFETY: the fields lie within `out`, and none is read.
+    unsafe {
+        let extension =
+            (&raw mut (*event).event_extension_data).cast::<DAT_IB_EXTENSION_EVENT_DATA>();
+        let is_send = completion.opcode == Opcode::SendUd;
+        (*event).event_number = DAT_IB_DTO_EVENT;
+        (*extension).r#type = if is_send { DAT_IB_UD_SEND } else { DAT_IB_UD_RECV };
+        (*extension).status = DAT_OP_SUCCESS;
+    }
+}
+
+fn connection_data(ep: Handle, private_data: PrivateData) -> DAT_CONNECTION_EVENT_DATA {
+    DAT_CONNECTION_EVENT_DATA {
+        ep_handle: ep.raw(),
+        private_data_size: private_data.size.cast_signed(),
+        private_data: private_data.start.get(),
+    }
+}
+
+/// Gives the event's number.
+fn write_resolution(
+    of: &Resolution,
+    extension: &mut DAT_IB_EXTENSION_EVENT_DATA,
+) -> DAT_EVENT_NUMBER {
+    let number;
+    (number, extension.r#type, extension.status) = match &of.outcome {
+        ResolutionOutcome::Resolved { destination, peer, is_passive } => {
+            // SAFETY: a `SockAddr` is a `sockaddr_in6`.
+            let ia_addr = unsafe { peer.as_ptr().cast::<DAT_SOCK_ADDR6>().read() };
+            extension.anonymous.remote_ah =
+                DAT_IB_ADDR_HANDLE { ah: destination.ah(), qpn: destination.qpn(), ia_addr };
+            let r#type =
+                if *is_passive { DAT_IB_UD_PASSIVE_REMOTE_AH } else { DAT_IB_UD_REMOTE_AH };
+            (DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED, r#type, DAT_OP_SUCCESS)
+        }
+        ResolutionOutcome::Rejected => {
+            (DAT_IB_UD_CONNECTION_REJECT_EVENT, DAT_IB_UD_CONNECT_REJECT, DAT_IB_OP_ERR)
+        }
+        ResolutionOutcome::Failed => {
+            (DAT_IB_UD_CONNECTION_ERROR_EVENT, DAT_IB_UD_CONNECT_ERROR, DAT_IB_OP_ERR)
+        }
+    };
+    extension.context = DAT_CONTEXT { as_64: of.context };
+    number
+}
+
+fn extension(area: &mut [u64; 8]) -> &mut DAT_IB_EXTENSION_EVENT_DATA {
+    const { assert!(size_of::<DAT_IB_EXTENSION_EVENT_DATA>() <= size_of::<[u64; 8]>()) };
+    // SAFETY: the header lays this structure over the area, and any bytes are valid for it.
+    unsafe { &mut *area.as_mut_ptr().cast() }
+}
+
 #[inline(always)]
 fn dto_data(completion: DtoCompletion) -> DAT_DTO_COMPLETION_EVENT_DATA {
     let DtoCompletion { ep, cookie, opcode, outcome, length } = completion;
@@ -92,6 +165,8 @@ fn dto_data(completion: DtoCompletion) -> DAT_DTO_COMPLETION_EVENT_DATA {
         (Opcode::WriteImmediate, _) => DAT_IB_DTO_RDMA_WRITE_IMMED,
         (Opcode::FetchAdd, _) => DAT_IB_DTO_FETCH_ADD,
         (Opcode::CompareSwap, _) => DAT_IB_DTO_CMP_SWAP,
+        (Opcode::SendUd, _) => DAT_IB_DTO_SEND_UD,
+        (Opcode::ReceiveUd, _) => DAT_IB_DTO_RECV_UD,
     };
     DAT_DTO_COMPLETION_EVENT_DATA {
         ep_handle: ep.raw(),
@@ -111,11 +186,11 @@ fn write_extension(completion: DtoCompletion, area: &mut [u64; 8]) -> DAT_EVENT_
         (Opcode::WriteImmediate, _) => (DAT_IB_RDMA_WRITE_IMMED, 0),
         (Opcode::FetchAdd, _) => (DAT_IB_FETCH_AND_ADD, 0),
         (Opcode::CompareSwap, _) => (DAT_IB_CMP_AND_SWAP, 0),
+        (Opcode::SendUd, _) => (DAT_IB_UD_SEND, 0),
+        (Opcode::ReceiveUd, _) => (DAT_IB_UD_RECV, 0),
         _ => return DAT_DTO_COMPLETION_EVENT,
     };
-    const { assert!(size_of::<DAT_IB_EXTENSION_EVENT_DATA>() <= size_of::<[u64; 8]>()) };
-    // SAFETY: the header lays this structure over the area, and any bytes are valid for it.
-    let extension = unsafe { &mut *area.as_mut_ptr().cast::<DAT_IB_EXTENSION_EVENT_DATA>() };
+    let extension = extension(area);
     let has_failed = matches!(completion.outcome, Outcome::Failed(_));
     extension.r#type = r#type;
     extension.status = if has_failed { DAT_IB_OP_ERR } else { DAT_OP_SUCCESS };

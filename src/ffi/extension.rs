@@ -1,4 +1,4 @@
-//! The extension slot: immediates, atomics, counters and the open that only queries.
+//! The extension slot: immediates, atomics, datagrams, counters and the open that only queries.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use super::{
     code::Signature,
     counters,
     data_path::{RDMA_POST, RawPost, remote},
-    guarded,
+    datagram, guarded,
     handles::Handled,
     ia::open_entry,
     ia_query::{ia_attributes, provider_attributes},
@@ -31,6 +31,8 @@ fn signature(operation: u32) -> Signature {
     use Param::*;
     match operation {
         DAT_IB_FETCH_AND_ADD_OP | DAT_IB_CMP_AND_SWAP_OP | DAT_IB_RDMA_WRITE_IMMED_OP => RDMA_POST,
+        DAT_IB_UD_SEND_OP => &[Endpoint, SegmentCount, Segments, RemoteBuffer, Unnamed, Flags],
+        DAT_IB_UD_AH_FREE_OP => &[Endpoint, RemoteBuffer],
         DAT_IB_OPEN_QUERY_OP => &[Name, Unnamed, Output, Unnamed, Attributes],
         _ => &[Unnamed, Unnamed, Counter, Output],
     }
@@ -64,6 +66,13 @@ pub unsafe extern "C" fn dispatch<T: Transport>(
                 let dto = at.map(|at| Dto::WriteImmediate(at, immediate));
                 RawPost { ep: handle, count, segments, cookie, flags }.request::<T>(dto)
             }
+            DAT_IB_UD_SEND_OP => datagram::post_send::<T>(handle, list),
+            DAT_IB_UD_CM_FREE_OP => {
+                without_cancellation(|| datagram::free_context::<T>(handle, list))
+            }
+            DAT_IB_UD_AH_FREE_OP => {
+                without_cancellation(|| datagram::free_handle::<T>(handle, list))
+            }
             DAT_IB_QUERY_COUNTERS_OP => {
                 let (counter, out) = (list.int(), list.pointer::<u64>());
                 ensure(!out.is_null(), Error::Invalid(Param::Output))?;
@@ -78,7 +87,7 @@ pub unsafe extern "C" fn dispatch<T: Transport>(
             DAT_IB_CLOSE_QUERY_OP => {
                 without_cancellation(|| Ia::<T>::find(handle)?.close(CloseMode::Abrupt))
             }
-            // Unreliable datagrams and collectives, which no attribute advertises.
+            // Collectives, which no attribute advertises.
             _ => Err(Error::NotImplemented),
         }
     })

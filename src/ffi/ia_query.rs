@@ -7,7 +7,7 @@ use dat_abi::*;
 use super::count;
 use crate::{
     config::TransportKind,
-    dat::{event::Opaque, ia::Ia, private_data},
+    dat::{event::Opaque, ia::Ia},
     error::Result,
     transport::{Attributes, Transport},
 };
@@ -24,9 +24,9 @@ impl NamedAttributes {
         let features = ia.features;
         let flag = |on| String::from(if on { "TRUE" } else { "FALSE" });
         let transport = if T::KIND == TransportKind::Tcp { "tcp" } else { "verbs" };
-        // The first thirteen are the stock provider's, in its order.
-        let pairs = [
-            (c"DAT_IB_PROVIDER_NAME", "CMA".into()),
+        // These are the stock provider's, in its order.
+        let stock = [
+            (c"DAT_IB_PROVIDER_NAME", ia.manager.name().to_uppercase()),
             (c"DAT_IB_DEVICE_NAME", of.device.clone()),
             (c"DAT_IB_CONNECTIVITY_MODE", "DIRECT".into()),
             (c"DAT_IB_RDMA_READ", flag(features.reads)),
@@ -39,6 +39,10 @@ impl NamedAttributes {
             (c"DAT_IB_FETCH_AND_ADD", flag(features.atomics)),
             (c"DAT_IB_CMP_AND_SWAP", flag(features.atomics)),
             (c"DAT_IB_IMMED_DATA", flag(features.immediates)),
+        ];
+        // Consumers look for the name, and may not read the value.
+        let datagrams = features.datagrams.then(|| (c"DAT_IB_UD", flag(true)));
+        let ours = [
             (c"DAT_COUNTERS", flag(true)),
             (c"DAPLRS_TRANSPORT", transport.into()),
             (c"DAPLRS_FABRIC", of.fabric.name().into()),
@@ -46,12 +50,18 @@ impl NamedAttributes {
             (c"DAPLRS_MAX_INLINE", of.max_inline.to_string()),
             (c"DAPLRS_SEND_WITH_INVALIDATE", flag(features.invalidation)),
             (c"DAPLRS_VERSION", env!("CARGO_PKG_VERSION").into()),
-        ]
-        .map(|(name, value): (&CStr, String)| (name, CString::new(value).unwrap_or_default()));
+        ];
+        let to_c = |(name, value): (&'static CStr, String)| {
+            (name, CString::new(value).unwrap_or_default())
+        };
+        let pairs: Vec<_> = stock.into_iter().chain(datagrams).chain(ours).map(to_c).collect();
         let pointers = |(name, value): &(&CStr, CString)| {
             [*name, value].map(|s: &CStr| Opaque::new(s.as_ptr()))
         };
-        Self { table: pairs.iter().map(pointers).collect(), _values: pairs.map(|it| it.1).into() }
+        Self {
+            table: pairs.iter().map(pointers).collect(),
+            _values: pairs.into_iter().map(|it| it.1).collect(),
+        }
     }
 }
 
@@ -133,7 +143,7 @@ pub fn provider_attributes<T: Transport>(ia: &Ia<T>) -> Result<DAT_PROVIDER_ATTR
             | DAT_COMPLETION_BARRIER_FENCE_FLAG
             | DAT_COMPLETION_EVD_THRESHOLD_FLAG,
         is_thread_safe: entry.thread_safe.into(),
-        max_private_data_size: count(private_data.min(private_data::reject_limit(sizes.reject))),
+        max_private_data_size: count(private_data.min(sizes.reject)),
         supports_multipath: DAT_FALSE,
         ep_creator: DAT_PSP_CREATES_EP_IFASKED,
         pz_support: DAT_PZ_UNIQUE,

@@ -45,6 +45,7 @@ mod code;
 mod connection;
 mod counters;
 mod data_path;
+mod datagram;
 mod ep;
 mod ep_attributes;
 mod evd;

@@ -9,6 +9,7 @@ mod mappings;
 mod memory;
 mod signals;
 mod sockaddr;
+mod tcp_socket;
 mod timer;
 mod worker;
 
@@ -21,6 +22,7 @@ pub use mappings::is_mapped;
 pub use memory::ensure_spare;
 pub use signals::without_sigpipe;
 pub use sockaddr::SockAddr;
+pub use tcp_socket::TcpSocket;
 pub use timer::{TimerHandler, TimerThread};
 pub use timer_table::TimerTable;
 pub use worker::Worker;

@@ -18,10 +18,10 @@ impl SockAddr {
     // SAFETY: the structure holds only integers.
     pub const NONE: Self = unsafe { mem::zeroed() };
 
-    /// The host of `address`, with port 0.
-    pub fn host_of(mut address: SocketAddr) -> Self {
-        address.set_port(0);
-        address.into()
+    /// For an address of another kind that has the size of a `sockaddr_in6`.
+    pub fn from_bytes(bytes: [u8; size_of::<sockaddr_in6>()]) -> Self {
+        // SAFETY: the structure holds only integers, and has no padding.
+        Self(unsafe { mem::transmute::<[u8; size_of::<sockaddr_in6>()], sockaddr_in6>(bytes) })
     }
 
     /// For C to read, while `self` stays where it is.

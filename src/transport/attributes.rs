@@ -1,11 +1,11 @@
 //! What an open adapter is and what it can do.
 #![forbid(unsafe_code)]
 
-use std::net::SocketAddr;
+use super::{Address, reject_prefix};
 
 pub struct Attributes {
     /// With port 0.
-    pub address: SocketAddr,
+    pub address: Address,
     pub fabric: Fabric,
     pub device: String,
     pub vendor: String,
@@ -67,6 +67,7 @@ pub struct Limits {
     pub private_data: PrivateDataLimits,
 }
 
+/// How many bytes a consumer may send.
 #[derive(Clone, Copy, Debug)]
 pub struct PrivateDataLimits {
     pub connect: usize,
@@ -76,7 +77,7 @@ pub struct PrivateDataLimits {
 
 impl PrivateDataLimits {
     /// MPA carries more, but rdma_cm, which an iWARP peer uses, counts the bytes in eight bits.
-    pub const IWARP: Self = Self { connect: 255, accept: 255, reject: 255 };
+    pub const IWARP: Self = Self { connect: 255, accept: 255, reject: 255 - reject_prefix::LENGTH };
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -84,6 +85,8 @@ pub struct Features {
     pub reads: bool,
     pub immediates: bool,
     pub atomics: bool,
+    /// UD QPs.
+    pub datagrams: bool,
     /// Send with invalidate.
     pub invalidation: bool,
     /// The local buffer of an RDMA read must allow remote writes.

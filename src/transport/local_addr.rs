@@ -68,8 +68,8 @@ pub fn unusable(place: &str, reason: &str) -> Error {
     Error::InvalidAddress(AddressFault::Unreachable)
 }
 
-/// IPv4 before IPv6; link-local, then loopback addresses last.
-fn local_addresses() -> Result<Vec<(String, SocketAddr)>> {
+/// With their interfaces' names. IPv4 before IPv6; link-local, then loopback addresses last.
+pub fn local_addresses() -> Result<Vec<(String, SocketAddr)>> {
     let mut interfaces = if_addrs::get_if_addrs()
         .map_err(Error::lacking(Resource::Device, "list the network interfaces"))?;
     interfaces.sort_by_key(|it| (it.is_loopback(), it.is_link_local(), it.ip().is_ipv6()));

@@ -14,31 +14,36 @@
 //! - A handler may still be called after its object was dropped.
 //! - Objects may be dropped in any order, so each keeps alive what it needs.
 
+mod address;
 mod attributes;
 mod local_addr;
+mod reject_prefix;
 mod srq_room;
 pub mod tcp;
 mod trailer;
 pub mod verbs;
 
 use std::{
-    net::SocketAddr,
     ops::Range,
     os::fd::BorrowedFd,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
 
+pub use address::Address;
 pub use attributes::{Attributes, Fabric, Features, Limits, PrivateDataLimits};
 pub use rdma_types::{
-    Access, CompletionFlags, ConsumerRange, Operation, Outcome, QpCaps, QueueCaps, Remote, SendWr,
-    Sge, Sgl, Status, total_length,
+    Access, CompletionFlags, ConsumerRange, Destination, Operation, Outcome, QpCaps, QueueCaps,
+    Remote, SendWr, Sge, Sgl, Status, total_length,
 };
 
 use crate::{
     config::{Parameters, TransportKind, Tuning},
     error::Result,
 };
+
+/// The bytes before the payload in a UD receive: room for a global routing header.
+pub const GRH_SIZE: usize = 40;
 
 /// One open adapter. Dropping it ends its threads and closes its descriptors.
 pub trait Transport: Sized + Send + Sync + 'static {
@@ -57,6 +62,8 @@ pub trait Transport: Sized + Send + Sync + 'static {
     type ConnectedQp: ConnectedQp<Mw = Self::Mw>;
     type Listener: Listener;
     type ConnRequest: ConnRequest;
+    /// An address resolution that is under way. Dropping it abandons that.
+    type Resolution: Send + Sync;
 
     fn open(
         parameters: &Parameters,
@@ -101,6 +108,8 @@ pub trait Transport: Sized + Send + Sync + 'static {
     ///
     /// A poll of one of the QP's CQs that began before this returned must end before the caller posts
     /// to the QP, connects it or accepts with it.
+    ///
+    /// A UD QP is given no request, and can send at once. Its handler hears only of its failure.
     fn attach_connection(
         &self,
         attr: &QpInitAttr<'_, Self>,
@@ -109,9 +118,25 @@ pub trait Transport: Sized + Send + Sync + 'static {
         handler: EventHandler<CmEvent>,
     ) -> Result<Self::ConnectedQp>;
 
+    /// Tells a peer's UD QP of ours, and learns of that one. The handler gets one event, which is
+    /// [`CmEvent::Resolved`] on success. An attempt that fails at once returns that event.
+    fn resolve(
+        &self,
+        qp: &Self::ConnectedQp,
+        by: ResolveBy<'_, Self>,
+        private_data: &[u8],
+        handler: EventHandler<CmEvent>,
+    ) -> Result<Result<Self::Resolution, CmEvent>>;
+
     /// Listens on the adapter's address; port 0 takes any. A busy port gives `Error::QualifierInUse`.
     fn listen(&self, port: u16, handler: EventHandler<Self::ConnRequest>)
     -> Result<Self::Listener>;
+}
+
+/// Which side of an address resolution we are.
+pub enum ResolveBy<'a, T: Transport> {
+    Connect(Address),
+    Accept(&'a T::ConnRequest),
 }
 
 pub trait Keys {
@@ -215,14 +240,16 @@ pub trait ConnectedQp: Send + Sync + 'static {
     /// False for an unreliable connected queue pair, as the device itself reports it.
     fn is_reliable(&self) -> bool;
 
-    /// Starts connecting and does not block. The caller keeps the deadline. An attempt that fails
+    /// Starts connecting to an address from [`Address::peer_at`], and does not block.
+    /// The caller keeps the deadline. An attempt that fails
     /// at once returns the event that the handler would have got.
-    fn connect(&self, peer: SocketAddr, private_data: &[u8]) -> Result<(), CmEvent>;
+    fn connect(&self, peer: Address, private_data: &[u8]) -> Result<(), CmEvent>;
 
     /// Accepts the request that the QP was made for. Failure is as for `connect`.
     fn accept(&self, private_data: &[u8]) -> Result<(), CmEvent>;
 
-    /// Only after [`CmEvent::Established`]. A bad key or range fails the completion, not the
+    /// On a UD QP, anything but [`Operation::SendTo`] is refused. On another, that is never posted,
+    /// and the rest only after [`CmEvent::Established`]. A bad key or range fails the completion, not the
     /// post. Work posted after the connection has failed is accepted, and may never complete.
     fn post_send(&self, wr: SendWr<'_, Self::Mw>) -> Result<()>;
 
@@ -257,8 +284,12 @@ pub enum CmEvent {
     /// Follows the first event if receives had completed before it. They can be polled now, and the
     /// CQ gives no notification of them.
     ReceivesReleased,
-    /// With the private data as it came; empty when nobody listens.
+    /// An address resolution has succeeded. `destination` is valid for the life of the QP's PD.
+    Resolved { destination: Destination, peer: Address, private_data: Vec<u8> },
+    /// By the peer's consumer, with its private data.
     Rejected(Vec<u8>),
+    /// Nobody listens, or the peer's provider has refused or has given the attempt up.
+    Refused,
     /// The peer could not be reached or did not answer. Says why, for the log.
     Unreachable(String),
     /// The peer closed the connection. All that it sent before has been placed, or never will be.
@@ -269,6 +300,8 @@ pub enum CmEvent {
 
 pub struct QpInitAttr<'a, T: Transport> {
     pub pd: &'a T::Pd,
+    /// A UD QP, which needs [`Features::datagrams`].
+    pub is_datagram: bool,
     pub caps: QpCaps,
     /// These two may be the same queue.
     pub requests: &'a T::Cq,
@@ -300,11 +333,16 @@ pub trait Listener: Send + Sync + 'static {
     fn port(&self) -> u16;
 }
 
-/// A peer that asks to connect. Dropping one that is unanswered rejects it with no private data.
+/// A peer that asks to connect. Dropping one that is unanswered gives the peer [`CmEvent::Refused`].
 pub trait ConnRequest: Send + Sync + 'static {
-    fn peer(&self) -> SocketAddr;
+    fn peer(&self) -> Address;
 
     fn private_data(&self) -> &[u8];
+
+    /// Whether it is from a UD QP, and so is answered with [`Transport::resolve`].
+    fn is_datagram(&self) -> bool {
+        false
+    }
 
     fn reject(self, private_data: &[u8]);
 }

@@ -27,5 +27,5 @@ pub use entry::{
     Api, Entry, Fallback, MAX_NAME, OUR_LIBRARY, OUR_VERSION, Provider, is_version, quote_if_needed,
 };
 pub use file::{ConfFile, Field, Line, MAX_FILE_SIZE};
-pub use parameters::{KEYS, Key, Parameters, TransportKind};
+pub use parameters::{KEYS, Key, Manager, Parameters, TransportKind};
 pub use places::{PATHS, provider_of_registry};

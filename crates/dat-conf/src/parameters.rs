@@ -2,11 +2,36 @@
 
 use std::str::FromStr;
 
+use Value::{Number, Word};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TransportKind {
     #[default]
     Verbs,
     Tcp,
+}
+
+/// The connection manager. Two ends can connect only if they have the same one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Manager {
+    /// rdma_cm, and the same handshake on `transport=tcp`.
+    #[default]
+    Cma,
+    /// A TCP connection for each connection.
+    Scm,
+    /// Unreliable datagrams on the fabric itself.
+    Ucm,
+}
+
+impl Manager {
+    /// As the value of `cm=`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cma => "cma",
+            Self::Scm => "scm",
+            Self::Ucm => "ucm",
+        }
+    }
 }
 
 /// With every key at its default, our bytes on the wire are the stock provider's.
@@ -17,6 +42,9 @@ pub struct Parameters {
     /// The device's port, or 0 for any.
     pub port: u8,
     pub transport: TransportKind,
+    pub manager: Manager,
+    /// `gid=N`.
+    pub gid_index: Option<u8>,
     /// `flow=credits`.
     pub credits: bool,
     /// `qp=uc`.
@@ -36,41 +64,71 @@ pub struct Key {
     pub help: &'static str,
 }
 
-/// The name of a value, and the change that it makes to the parameters.
-type Value = (&'static str, fn(&mut Parameters));
+/// What a key may be set to, with the change that this makes to the parameters.
+enum Value {
+    Word(&'static str, fn(&mut Parameters)),
+    Number(fn(&mut Parameters, u8)),
+}
+
+/// How the manual writes a [`Value::Number`].
+const NUMBERS: &str = "0..255";
 
 /// Every key. After a change here, `make tables` updates the manual.
 pub const KEYS: &[Key] = &[
     Key {
         name: "transport",
         values: &[
-            ("verbs", |it| it.transport = TransportKind::Verbs),
-            ("tcp", |it| it.transport = TransportKind::Tcp),
+            Word("verbs", |it| it.transport = TransportKind::Verbs),
+            Word("tcp", |it| it.transport = TransportKind::Tcp),
         ],
         help: "With verbs, the entry uses an RDMA device, and does not open without one. With tcp, \
             it speaks iWARP over an ordinary socket, with no authentication or encryption",
     },
     Key {
+        name: "cm",
+        values: &[
+            Word("cma", |it| it.manager = Manager::Cma),
+            Word("scm", |it| it.manager = Manager::Scm),
+            Word("ucm", |it| it.manager = Manager::Ucm),
+        ],
+        help: "The connection manager, which must be the peer's too. cma uses rdma_cm. scm uses a \
+            TCP connection and ucm uses unreliable datagrams: both need InfiniBand or RoCE, take a \
+            device as the first word, and offer UD endpoints",
+    },
+    Key {
+        name: "gid",
+        values: &[
+            Word("auto", |it| it.gid_index = None),
+            Number(|it, index| it.gid_index = Some(index)),
+        ],
+        help: "With scm or ucm, the index of the port's GID to send from. On InfiniBand auto is 0. \
+            On RoCE it is the first RoCE v2 GID that has an IPv4 address, or else a routable IPv6 \
+            one, or else 0",
+    },
+    Key {
         name: "flow",
-        values: &[("off", |it| it.credits = false), ("credits", |it| it.credits = true)],
+        values: &[Word("off", |it| it.credits = false), Word("credits", |it| it.credits = true)],
         help: "With credits at both ends, a send on an iWARP device waits until the peer has posted \
             a receive, and the server may send first. Other fabrics ignore this key",
     },
     Key {
         name: "qp",
-        values: &[("rc", |it| it.unreliable = false), ("uc", |it| it.unreliable = true)],
+        values: &[Word("rc", |it| it.unreliable = false), Word("uc", |it| it.unreliable = true)],
         help: "The type of queue pair: reliable connected (rc) or unreliable connected (uc). Only \
             InfiniBand and RoCE have uc",
     },
     Key {
         name: "extensions",
-        values: &[("on", |it| it.hide_extensions = false), ("off", |it| it.hide_extensions = true)],
+        values: &[
+            Word("on", |it| it.hide_extensions = false),
+            Word("off", |it| it.hide_extensions = true),
+        ],
         help: "Whether programs are offered RDMA writes with immediate data, and atomic operations. \
             Turn them off if the peer lacks them",
     },
     Key {
         name: "crc",
-        values: &[("off", |it| it.crc = false), ("on", |it| it.crc = true)],
+        values: &[Word("off", |it| it.crc = false), Word("on", |it| it.crc = true)],
         help: "With transport=tcp, whether this end asks for a CRC on each frame. CRCs are used if \
             either end asks for them",
     },
@@ -79,18 +137,21 @@ pub const KEYS: &[Key] = &[
 impl Key {
     /// The default comes first.
     pub fn value_names(&self) -> Vec<&'static str> {
-        self.values.iter().map(|(name, _)| *name).collect()
+        let name = |value: &Value| if let Word(word, _) = value { *word } else { NUMBERS };
+        self.values.iter().map(name).collect()
     }
 
     fn apply(&self, value: &str, parameters: &mut Parameters) -> Result<(), String> {
         let Self { name, values, help } = self;
-        let Some((_, set)) = values.iter().find(|(known, _)| *known == value) else {
+        let mut set = |known: &Value| match known {
+            Word(word, set) => (*word == value).then(|| set(parameters)),
+            Number(set) => value.parse().ok().map(|number| set(parameters, number)),
+        };
+        values.iter().find_map(&mut set).ok_or_else(|| {
             let names = self.value_names();
             let (others, last) = (names[..names.len() - 1].join(", "), names[names.len() - 1]);
-            return Err(format!("`{name}={value}`: {name} is {others} or {last}. {help}"));
-        };
-        set(parameters);
-        Ok(())
+            format!("`{name}={value}`: {name} is {others} or {last}. {help}")
+        })
     }
 }
 
@@ -125,6 +186,18 @@ impl FromStr for Parameters {
         if parameters.unreliable && parameters.transport == TransportKind::Tcp {
             return Err("qp=uc needs InfiniBand or RoCE: transport=tcp is always reliable".into());
         }
+        let manager = parameters.manager;
+        if manager != Manager::Cma && parameters.transport == TransportKind::Tcp {
+            let name = manager.name();
+            return Err(format!(
+                "cm={name} needs InfiniBand or RoCE: transport=tcp has no queue pair numbers to exchange"
+            ));
+        }
+        if manager == Manager::Cma && parameters.gid_index.is_some() {
+            return Err(
+                "gid= needs cm=scm or cm=ucm: otherwise the IP address chooses the GID".into()
+            );
+        }
         Ok(parameters)
     }
 }
@@ -147,6 +220,8 @@ mod tests {
             place: "eth0".into(),
             port: 2,
             transport: TransportKind::Tcp,
+            manager: Manager::Cma,
+            gid_index: None,
             credits: true,
             unreliable: false,
             hide_extensions: true,
@@ -154,6 +229,8 @@ mod tests {
         };
         assert_eq!("eth0 2 crc=on transport=tcp extensions=off flow=credits".parse(), Ok(expected));
         assert!("ib0 qp=uc".parse::<Parameters>().unwrap().unreliable);
+        let Parameters { manager, gid_index, .. } = "mlx5_0 1 cm=ucm gid=3".parse().unwrap();
+        assert_eq!((manager, gid_index), (Manager::Ucm, Some(3)));
     }
 
     #[test]
@@ -167,25 +244,15 @@ mod tests {
             ("eth0 0 transprot=tcp", "`transprot` is not one of transport,"),
             ("eth0 0 transport=udp", "transport is verbs or tcp"),
             ("eth0 0 crc=on crc=off", "twice"),
+            ("mlx5_0 1 cm=mcm", "cm is cma, scm or ucm"),
+            ("mlx5_0 1 cm=scm gid=256", "gid is auto or 0..255"),
+            ("mlx5_0 1 gid=1", "needs cm=scm or cm=ucm"),
+            ("eth0 0 transport=tcp cm=scm", "cm=scm needs InfiniBand or RoCE"),
             ("eth0 0 transport=tcp qp=uc", "needs InfiniBand or RoCE"),
         ] {
             let complaint = text.parse::<Parameters>().unwrap_err();
             assert!(complaint.contains(words), "{text:?} gave {complaint:?}");
         }
-    }
-
-    #[test]
-    fn a_key_may_have_more_than_two_values() {
-        let key = Key {
-            name: "port",
-            values: &[("a", |it| it.port = 0), ("b", |it| it.port = 1), ("c", |it| it.port = 2)],
-            help: "Help",
-        };
-        let mut parameters = Parameters::default();
-        assert_eq!(key.apply("c", &mut parameters), Ok(()));
-        assert_eq!(parameters.port, 2);
-        let error = key.apply("d", &mut parameters).unwrap_err();
-        assert_eq!(error, "`port=d`: port is a, b or c. Help");
     }
 
     #[test]

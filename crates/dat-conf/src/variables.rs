@@ -25,7 +25,7 @@ const POSITIVE: RangeInclusive<u32> = 1..=i32::MAX as u32;
 
 variables! {
     DAPL_MAX_INLINE = 64, ANY,
-        "Sends and RDMA writes of up to this many bytes are copied at post time; 0 turns that off";
+        "Sends and RDMA writes of up to this many bytes are copied at post time; 0 turns that off. On scm the default is 200";
     DAPL_WR_MAX = 0, ANY,
         "Lowers the number of operations that one queue may hold; 0 leaves the device's limit";
     DAPL_CM_TOS = 0, 0..=255,
@@ -34,11 +34,48 @@ variables! {
     DAPL_CM_ARP_RETRY_COUNT = 15, POSITIVE, "Attempts to resolve an address";
     DAPL_CM_ROUTE_TIMEOUT_MS = 4000, POSITIVE, "Milliseconds for one attempt to resolve a route";
     DAPL_CM_ROUTE_RETRY_COUNT = 15, POSITIVE, "Attempts to resolve a route";
-    DAPL_IB_MTU = 4096, 256..=4096, "Lowers the MTU that the attribute DAT_IB_TRANSPORT_MTU reports";
+    DAPL_IB_MTU = 4096, 256..=4096,
+        "Lowers the MTU that the attribute DAT_IB_TRANSPORT_MTU reports. On scm and ucm it also lowers the path MTU and the size of a UD message";
+    DAPL_IB_PKEY = 0, 0..=0xffff,
+        "scm and ucm: the partition key, with its membership bit, such as 0x8001; 0 takes the port's first. The open fails if the port lacks the key, or if this is no number";
+    DAPL_IB_SL = 0, 0..=15, "scm and ucm: the service level of every path";
+    DAPL_ACK_TIMER = 20, 0..=31,
+        "scm and ucm: a packet is sent again after 4.096 microseconds times 2 to this power, or after the device's own delay if that is longer; 0 waits for ever";
+    DAPL_ACK_RETRY = 7, 0..=7, "scm and ucm: how often an unacknowledged packet is sent again";
+    DAPL_RNR_TIMER = 12, 0..=31,
+        "scm and ucm: how long a sender is asked to wait when no receive is posted, as a verbs code; 12 is 0.64 milliseconds";
+    DAPL_RNR_RETRY = 7, 0..=7,
+        "scm and ucm: how often a send that found no receive is sent again; 7 is for ever";
+    DAPL_GLOBAL_ROUTING = 0, ANY,
+        "scm and ucm: unless 0, connections on InfiniBand use a global routing header, as those on RoCE always do";
+    DAPL_HOP_LIMIT = 255, 0..=255, "scm and ucm: the hop limit in a global routing header";
+    DAPL_TCLASS = 0, 0..=255, "scm and ucm: the traffic class in a global routing header";
+    DAPL_UCM_RETRY = 10, 1..=255,
+        "ucm: how often a request or a reply is sent. The time since the first send doubles with each";
+    DAPL_UCM_REP_TIME = 800, POSITIVE,
+        "ucm: milliseconds within which a request is first sent again; 16000 in a large job";
+    DAPL_UCM_RTU_TIME = 800, POSITIVE,
+        "ucm: milliseconds within which a reply is first sent again; 16000 in a large job";
+    DAPL_UCM_DREP_TIME = 200, POSITIVE,
+        "ucm: milliseconds within which a disconnect request is first sent again, and the longest that closing an adapter waits for the answers; 400 in a large job";
+    DAPL_UCM_DREQ_RETRY = 9, 0..=254,
+        "ucm: how often a disconnect request is sent again. No call waits for that";
+    DAPL_UCM_WAIT_TIME = 60000, ANY, "ucm: milliseconds for which a connection that has ended is remembered";
+    DAPL_UCM_QP_SIZE = 500, 1..=65536,
+        "ucm: the depth of each queue for connection messages; 5000 in a large job";
+    DAPL_UCM_ARRAY_BITS = 18, 1..=24, "ucm: an adapter has at most 2 to this power of connections";
+    DAPL_NETWORK_NODES = 32, POSITIVE, "ucm: the number of nodes in the job";
+    DAPL_NETWORK_PPN = 32, POSITIVE, "ucm: the number of processes on each node";
+    DAPL_NETWORK_PROCESS_NUM = 0, ANY,
+        "ucm: the number of processes in the job; 0 takes the product of the two above";
+    DAPL_NETWORK_TRESHOLD = 1024, ANY, "ucm: a job with more processes than this is a large job";
     DAPL_DBG_TYPE = 3, ANY, "A bit mask that selects what is logged; 3 is errors and warnings";
     DAPL_DBG_LEVEL = 0, ANY, "More bits to log, in addition to those of DAPL_DBG_TYPE";
     DAPL_DBG_DEST = 1, 0..=3, "Where the log goes: 0 nowhere, 1 standard error, 2 syslog, 3 both";
 }
+
+/// The one variable that holds a name: the network interface whose IPv4 address is scm's IA address.
+pub const DAPL_SCM_NETDEV: &str = "DAPL_SCM_NETDEV";
 
 impl Variable {
     /// The value that `text` gives this variable. `None` if it is no number, or is out of range.

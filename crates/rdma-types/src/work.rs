@@ -104,6 +104,8 @@ impl<W> SendWr<'_, W> {
 
 pub enum Operation<'a, W> {
     Send,
+    /// The one request of a UD QP.
+    SendTo(Destination),
     /// A send that revokes the peer's window with this key.
     SendInvalidate(u32),
     Write(Remote),
@@ -129,13 +131,20 @@ impl<W> Operation<'_, W> {
     pub fn may_go_inline(&self) -> bool {
         matches!(
             self,
-            Self::Send | Self::SendInvalidate(_) | Self::Write(_) | Self::WriteImmediate(..)
+            Self::Send
+                | Self::SendTo(_)
+                | Self::SendInvalidate(_)
+                | Self::Write(_)
+                | Self::WriteImmediate(..)
         )
     }
 
     /// Whether it uses up one of the peer's receives.
     pub fn uses_receive(&self) -> bool {
-        matches!(self, Self::Send | Self::SendInvalidate(_) | Self::WriteImmediate(..))
+        matches!(
+            self,
+            Self::Send | Self::SendTo(_) | Self::SendInvalidate(_) | Self::WriteImmediate(..)
+        )
     }
 }
 
@@ -146,6 +155,32 @@ impl<W> Clone for Operation<'_, W> {
 }
 
 impl<W> Copy for Operation<'_, W> {}
+
+/// Where a datagram goes: an address handle of the transport's, and a QP at that address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Destination {
+    ah: usize,
+    qpn: u32,
+}
+
+impl Destination {
+    /// # Safety
+    /// `ah` is an address handle of the transport, and is alive whenever this is posted.
+    #[inline(always)]
+    pub unsafe fn new(ah: *mut (), qpn: u32) -> Self {
+        Self { ah: ah.expose_provenance(), qpn }
+    }
+
+    #[inline(always)]
+    pub fn ah<H>(self) -> *mut H {
+        std::ptr::with_exposed_provenance_mut(self.ah)
+    }
+
+    #[inline(always)]
+    pub fn qpn(self) -> u32 {
+        self.qpn
+    }
+}
 
 /// A place in the peer's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -101,8 +101,12 @@ impl EpAttributes {
     /// less than they move. For the same reason all requests share the largest segment limit.
     fn qp_caps<T: Transport>(&self, ia: &Ia<T>) -> Result<QpCaps> {
         let (limits, invalid) = (&ia.limits, Error::Invalid(Param::Attributes));
-        ensure(self.service_type != ServiceType::Datagram, Error::NotSupported)?;
-        ensure(self.service_type == ServiceType::Connected, invalid)?;
+        match self.service_type {
+            ServiceType::Connected => {}
+            ServiceType::Datagram if !ia.features.datagrams => return Err(Error::NotSupported),
+            ServiceType::Datagram => ensure(self.max_message_size <= ia.mtu, invalid)?,
+            ServiceType::Unknown => return Err(invalid),
+        }
         ensure(self.max_message_size.max(self.max_rdma_size) <= limits.message_size, invalid)?;
         let flags = self.recv_completion_flags.0 | self.request_completion_flags.0;
         ensure(flags & !CompletionFlags::KNOWN.0 == 0, invalid)?;
@@ -133,6 +137,7 @@ impl EpAttributes {
 pub struct EpConfig<T: Transport> {
     pub attributes: EpAttributes,
     pub caps: QpCaps,
+    mtu: u32,
     /// The QP for the first connection. It is made with the endpoint, so that the device refuses it
     /// in the call that asks for it, and a peer that connects need not wait for it.
     pub qp: Option<T::Qp>,
@@ -181,8 +186,17 @@ impl<T: Transport> EpConfig<T> {
         if srq.is_some() {
             caps.receives = QueueCaps { depth: 0, segments: 1 };
         }
-        let mut config =
-            Self { attributes, caps, qp: None, pz, receives, requests, connection_evd, srq };
+        let mut config = Self {
+            attributes,
+            caps,
+            mtu: ia.mtu,
+            qp: None,
+            pz,
+            receives,
+            requests,
+            connection_evd,
+            srq,
+        };
         if config.pz.is_some() {
             config.qp = Some(config.with_init_attr(ia, T::create_qp)?);
         }
@@ -213,6 +227,7 @@ impl<T: Transport> EpConfig<T> {
         let srq = self.srq.as_ref().map(|srq| srq.queue_for(&self.receives.evd)).transpose()?;
         let attr = QpInitAttr {
             pd: &*pz.pd.get()?,
+            is_datagram: self.is_datagram(),
             caps: self.caps,
             requests: &*requests,
             receives: &*receives,
@@ -221,8 +236,13 @@ impl<T: Transport> EpConfig<T> {
         make(&*ia.transport()?, &attr)
     }
 
+    pub fn is_datagram(&self) -> bool {
+        self.attributes.service_type == ServiceType::Datagram
+    }
+
     pub fn request_limits(&self) -> PostLimits {
-        PostLimits::new(self.caps.requests, self.attributes.request_completion_flags)
+        let limits = PostLimits::new(self.caps.requests, self.attributes.request_completion_flags);
+        limits.with_datagrams(self.is_datagram().then_some(self.mtu))
     }
 
     pub fn receive_limits(&self) -> PostLimits {

@@ -1,7 +1,7 @@
 //! The calls that begin and end a connection.
 #![forbid(unsafe_code)]
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use super::{
     Ep, EpInner, Peer, WorkQueues,
@@ -14,41 +14,41 @@ use crate::{
         counters::{EpCounter, IaCounter},
         deadline,
         object::Object,
+        qualifier,
         ring::QueueKind,
-        sp::port_of,
     },
-    error::{AddressFault, Error, Param, Result, ensure},
+    error::{Error, Param, Result, Role, ensure},
     logging::CONNECTION,
     sys::ensure_spare,
-    transport::{CmEvent, ConnRequest, ConnectedQp, EventHandler, Flush, Transport},
+    transport::{
+        Address, CmEvent, ConnRequest, ConnectedQp, EventHandler, Flush, ResolveBy, Transport,
+    },
 };
 
 impl<T: Transport> Ep<T> {
     /// Any port in `host` is ignored.
     pub fn connect(
         &self,
-        mut host: SocketAddr,
+        host: Address,
         qualifier: u64,
         timeout: Timeout,
         private_data: &[u8],
     ) -> Result<()> {
         let ia = &self.header.ia;
-        let is_supported = host.is_ipv4() == ia.address.is_ipv4() && !host.ip().is_multicast();
-        ensure(is_supported, Error::InvalidAddress(AddressFault::Unsupported))?;
-        ensure(qualifier != 0, Error::Invalid(Param::Qualifier))?;
+        let host = ia.address.peer_at(host)?.with_port(qualifier::to_port(ia.manager, qualifier)?);
         ensure(timeout != Some(Duration::ZERO), Error::Invalid(Param::Timeout))?;
         let fits = private_data.len() <= ia.limits.private_data.connect;
         ensure(fits, Error::Invalid(Param::PrivateDataSize))?;
-        host.set_port(port_of(qualifier));
-        // A link-local peer is on our own link, whatever number its host has for that link.
-        if let (SocketAddr::V6(host), SocketAddr::V6(own)) = (&mut host, ia.address) {
-            host.set_scope_id(own.scope_id());
-        }
 
         let inner = &mut *self.lock()?;
+        if self.is_datagram() {
+            self.start_datagrams(inner, false)?;
+            ia.counters.add(IaCounter::CmReqTx, 1);
+            return self.resolve(inner, ResolveBy::Connect(host), private_data);
+        }
         ensure(inner.phase == Phase::Unconnected, inner.phase.refusal())?;
         let phase = Phase::Connecting { deadline: deadline(timeout) };
-        let qp = self.begin_attempt(inner, None, Peer { address: host, qualifier }, phase)?;
+        let qp = self.begin_attempt(inner, None, Some(Peer { address: host, qualifier }), phase)?;
 
         log::debug!(target: CONNECTION, "EP {:p}: connecting to {host}", self.raw());
         ia.counters.add(IaCounter::CmReqTx, 1);
@@ -77,14 +77,19 @@ impl<T: Transport> Ep<T> {
         private_data: &[u8],
     ) -> Result<()> {
         let inner = &mut *self.lock()?;
+        ensure(request.is_datagram() == self.is_datagram(), Error::InvalidHandle(Role::Ep))?;
+        if self.is_datagram() {
+            self.start_datagrams(inner, came_with_request && inner.phase.is_claimed())?;
+            return self.resolve(inner, ResolveBy::Accept(request), private_data);
+        }
         ensure(came_with_request || inner.phase == Phase::Unconnected, inner.phase.refusal())?;
-        let peer = Peer::connecting_from(request.peer());
+        let peer = Some(Peer::connecting_from(request.peer()));
         let started = match self.begin_attempt(inner, Some(request), peer, Phase::Accepting) {
             Ok(qp) => qp.accept(private_data),
             Err(Error::PeerGone) => {
                 inner.phase = Phase::Accepting;
                 self.flush_early_receives(inner);
-                Err(CmEvent::Rejected(Vec::new()))
+                Err(CmEvent::Refused)
             }
             Err(error) => return Err(error),
         };
@@ -96,8 +101,12 @@ impl<T: Transport> Ep<T> {
     }
 
     /// Returns with the last event queued, unless a graceful disconnect has requests to wait for.
+    /// On a UD endpoint it does nothing.
     pub fn disconnect(&self, mode: CloseMode) -> Result<()> {
         let mut inner = self.lock()?;
+        if self.is_datagram() {
+            return Ok(());
+        }
         self.begin_disconnect(&mut inner, mode)?;
         // Another thread may free the endpoint meanwhile, which finishes the flush too.
         let _ = self.await_flush(inner);
@@ -105,11 +114,11 @@ impl<T: Transport> Ep<T> {
     }
 
     /// Attaches the QP to a connection, and posts the early receives. On failure nothing has changed.
-    fn begin_attempt(
+    pub(super) fn begin_attempt(
         &self,
         inner: &mut EpInner<T>,
         request: Option<&T::ConnRequest>,
-        peer: Peer,
+        peer: Option<Peer>,
         phase: Phase,
     ) -> Result<Arc<T::ConnectedQp>> {
         ensure_spare()?;
@@ -122,7 +131,7 @@ impl<T: Transport> Ep<T> {
             inner.config.receives.add_srq_user(qp.qp_num(), Arc::clone(srq), self.weak());
         }
         (inner.queues, inner.early_receives) = (Some(queues), Vec::new());
-        inner.set_ends(Some(peer), 0);
+        inner.set_ends(peer, 0);
         inner.phase = phase;
         self.carry_out(inner, Step::Stay);
         self.set_gates(inner);

@@ -2,15 +2,12 @@
 //! they are recorded here, and the timer thread ends the connection.
 #![forbid(unsafe_code)]
 
-use std::{
-    net::SocketAddr,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use super::{Ep, EpInner, machine::Input};
 use crate::{
     dat::event::Opcode,
-    transport::{CmEvent, Status, Transport},
+    transport::{Address, CmEvent, Status, Transport},
 };
 
 /// How long a flush that we did not ask for may precede the event that gives its reason.
@@ -23,10 +20,11 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub fn log(self, peer: SocketAddr) {
+    /// A UD endpoint has no `peer`.
+    pub fn log(self, peer: Option<Address>) {
         let what = match self.opcode {
-            Opcode::Send => "send to",
-            Opcode::Receive => "receive from",
+            Opcode::Send | Opcode::SendUd => "send to",
+            Opcode::Receive | Opcode::ReceiveUd => "receive from",
             Opcode::Write => "RDMA write to",
             Opcode::Read => "RDMA read from",
             Opcode::WriteImmediate => "RDMA write with immediate to",
@@ -35,6 +33,7 @@ impl Failure {
             Opcode::Bind => "RMR bind for",
             Opcode::Nop => "graceful disconnect from",
         };
+        let peer = peer.map_or("a UD peer".into(), |peer| peer.to_string());
         log::error!("{what} {peer} failed: {}", self.status.describe());
     }
 }

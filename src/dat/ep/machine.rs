@@ -29,6 +29,11 @@ pub enum Phase {
     },
     Accepting,
     Connected,
+    /// A UD endpoint's QP is at work. As with the stock providers, the state shows whether the last
+    /// address resolution was an accept.
+    Datagram {
+        has_accepted: bool,
+    },
     /// A graceful disconnect waits for the outstanding requests.
     Draining(PollTimer),
     /// The connection or the attempt has ended, and the QP's work is being flushed. The consumer
@@ -130,6 +135,7 @@ impl Phase {
                 Connected | Draining(_),
                 PeerRejected | NonPeerRejected | Unreachable | Broken | Failed,
             ) => ConnectionEvent::Broken,
+            (Datagram { .. }, Broken | Failed) => ConnectionEvent::Broken,
             (Draining(timer), Tick(_)) => {
                 timer.advance(now);
                 return Step::Stay;
@@ -164,7 +170,7 @@ impl Phase {
                 *self = Draining(PollTimer::start(now));
                 Ok(Step::Drain)
             }
-            (Connecting { .. } | Accepting | Connected | Draining(_), _) => {
+            (Connecting { .. } | Accepting | Connected | Datagram { .. } | Draining(_), _) => {
                 let ending = Ending { event: ConnectionEvent::Disconnected, is_abrupt: true };
                 Ok(self.begin_flush(ending, now))
             }
@@ -197,10 +203,12 @@ impl Phase {
 
     /// Whether there is a connection, or an attempt at one, that has not ended.
     pub fn is_live(self) -> bool {
-        matches!(
-            self,
-            Self::Connecting { .. } | Self::Accepting | Self::Connected | Self::Draining(_)
-        )
+        self.takes_requests()
+            || matches!(self, Self::Connecting { .. } | Self::Accepting | Self::Draining(_))
+    }
+
+    pub fn takes_requests(self) -> bool {
+        matches!(self, Self::Connected | Self::Datagram { .. })
     }
 
     pub fn is_flushing(self) -> bool {
@@ -213,8 +221,10 @@ impl Phase {
             Self::Reserved => EpState::Reserved,
             Self::Requested => EpState::PassiveConnectionPending,
             Self::Tentative => EpState::TentativeConnectionPending,
-            Self::Connecting { .. } => EpState::ActiveConnectionPending,
-            Self::Accepting => EpState::CompletionPending,
+            Self::Connecting { .. } | Self::Datagram { has_accepted: false } => {
+                EpState::ActiveConnectionPending
+            }
+            Self::Accepting | Self::Datagram { has_accepted: true } => EpState::CompletionPending,
             Self::Connected => EpState::Connected,
             Self::Draining(_) | Self::Flushing { .. } => EpState::DisconnectPending,
             Self::Disconnected => EpState::Disconnected,
@@ -296,7 +306,9 @@ mod tests {
     fn any_four_inputs_and_a_disconnect_end_a_connection_exactly_once() {
         let now = Instant::now();
         let draining = Draining(PollTimer::start(now));
-        for start in [Connecting { deadline: Some(now) }, Accepting, Connected, draining] {
+        let datagram = Datagram { has_accepted: false };
+        for start in [Connecting { deadline: Some(now) }, Accepting, Connected, datagram, draining]
+        {
             for code in 0..INPUTS.len().pow(4) {
                 let mut phase = start;
                 let input = |digit| INPUTS[code / INPUTS.len().pow(digit) % INPUTS.len()];

@@ -5,6 +5,7 @@
 
 mod config;
 mod connection;
+mod datagram;
 mod failure;
 mod machine;
 mod post;
@@ -14,7 +15,6 @@ mod teardown;
 mod work_queue;
 
 use std::{
-    net::SocketAddr,
     ops::ControlFlow,
     sync::{
         Arc, OnceLock, Weak,
@@ -29,6 +29,7 @@ pub use work_queue::{Dto, Post, RemoteBuffer, WorkQueue};
 
 use self::{
     config::EpConfig,
+    datagram::Resolutions,
     failure::Failure,
     machine::Phase,
     receive::{EarlyReceive, Watermarks},
@@ -47,7 +48,7 @@ use crate::{
     logging::ENDPOINT,
     sync::Gate,
     sys::SockAddr,
-    transport::{ConnectedQp, Flush, Transport},
+    transport::{Address, ConnectedQp, Flush, Transport},
 };
 
 pub struct Ep<T: Transport> {
@@ -62,6 +63,8 @@ pub struct Ep<T: Transport> {
     failure: Mutex<Option<Failure>>,
     /// Set when the device flushes work. A connection that has not ended by then counts as broken.
     flush_deadline: Mutex<Option<Instant>>,
+    /// As `inner` has it, for those that may not take its lock.
+    is_datagram: AtomicBool,
     has_watermarks: AtomicBool,
     /// A receive from the SRQ has completed since the watermarks were last checked.
     took_from_srq: AtomicBool,
@@ -87,6 +90,7 @@ struct EpInner<T: Transport> {
     peer_host: SockAddr,
     local_qualifier: u64,
     watermarks: Watermarks,
+    resolutions: Option<Box<Resolutions<T>>>,
 }
 
 type EpGuard<'a, T> = SlotMutexGuard<'a, EpInner<T>>;
@@ -101,12 +105,12 @@ struct WorkQueues<T: Transport> {
 
 #[derive(Clone, Copy)]
 struct Peer {
-    address: SocketAddr,
+    address: Address,
     qualifier: u64,
 }
 
 impl Peer {
-    fn connecting_from(address: SocketAddr) -> Self {
+    fn connecting_from(address: Address) -> Self {
         Self { address, qualifier: address.port().into() }
     }
 }
@@ -120,7 +124,7 @@ pub struct EpInfo<T: Transport> {
     /// A `sockaddr` that stays where it is for the endpoint's life.
     pub remote_address: Opaque,
     pub remote_qualifier: u64,
-    /// Whether the QP is RC and not UC. `None` with no connection.
+    /// Whether the QP is RC and not UC. `None` with no connection, as on a UD endpoint.
     pub is_reliable: Option<bool>,
 }
 
@@ -153,7 +157,7 @@ impl<T: Transport> Ep<T> {
     }
 
     fn new(ia: &Arc<Ia<T>>, config: EpConfig<T>, phase: Phase) -> Result<Arc<Self>> {
-        let caps = config.caps;
+        let (caps, is_datagram) = (config.caps, config.is_datagram());
         let inner = EpInner {
             phase,
             scheduled_tick: None,
@@ -166,6 +170,7 @@ impl<T: Transport> Ep<T> {
             peer_host: SockAddr::NONE,
             local_qualifier: 0,
             watermarks: Watermarks::default(),
+            resolutions: None,
         };
         let ep = ia.create_object(Kind::Ep, |header, this| Self {
             requests: header.handle.gate(Self::TAG, GateOf::Requests),
@@ -175,6 +180,7 @@ impl<T: Transport> Ep<T> {
             this,
             failure: Mutex::default(),
             flush_deadline: Mutex::default(),
+            is_datagram: is_datagram.into(),
             has_watermarks: AtomicBool::default(),
             took_from_srq: AtomicBool::default(),
             private_data: OnceLock::new(),
@@ -201,7 +207,8 @@ impl<T: Transport> Ep<T> {
             local_qualifier: inner.local_qualifier,
             remote_address: Opaque::new(inner.peer_host.as_ptr()),
             remote_qualifier: inner.peer.map_or(0, |peer| peer.qualifier),
-            is_reliable: inner.queues.as_ref().map(|queues| queues.requests.qp.is_reliable()),
+            is_reliable: (inner.queues.as_ref().filter(|_| !self.is_datagram()))
+                .map(|queues| queues.requests.qp.is_reliable()),
         })
     }
 
@@ -225,6 +232,7 @@ impl<T: Transport> Ep<T> {
         inner.config.qp = None;
         let config = EpConfig::new(&self.header.ia, objects, attributes)?;
         ensure(inner.early_receives_suit(&config), Error::InvalidState(Conflict::EpNotReady))?;
+        self.is_datagram.store(config.is_datagram(), Relaxed);
         inner.config = config;
         Ok(())
     }
@@ -260,7 +268,7 @@ impl<T: Transport> Ep<T> {
     }
 
     /// Records the request that this endpoint, an RSP's or one that we made, is to accept.
-    pub(super) fn request_arrived(&self, peer: SocketAddr, qualifier: u64) {
+    pub(super) fn request_arrived(&self, peer: Address, qualifier: u64) {
         let Ok(mut inner) = self.lock_in_any_phase() else { return };
         if inner.phase == Phase::Reserved {
             inner.phase = Phase::Requested;
@@ -317,7 +325,7 @@ impl<T: Transport> Ep<T> {
         let needs_lock = ia.entry.thread_safe || ia.is_counting() || !inner.phase.is_live();
         let queues = inner.queues.as_ref().filter(|_| !needs_lock);
         let EpConfig { requests, receives, .. } = &inner.config;
-        match queues.filter(|_| inner.phase == Phase::Connected && !requests.discards()) {
+        match queues.filter(|_| inner.phase.takes_requests() && !requests.discards()) {
             Some(queues) => self.requests.open(queues.requests.clone()),
             None => self.requests.close(),
         }
@@ -333,7 +341,7 @@ impl<T: Transport> Ep<T> {
 impl<T: Transport> EpInner<T> {
     /// Sets what `dat_ep_query` says of the connection's two ends.
     fn set_ends(&mut self, peer: Option<Peer>, local_qualifier: u64) {
-        self.peer_host = peer.map_or(SockAddr::NONE, |peer| SockAddr::host_of(peer.address));
+        self.peer_host = peer.map_or(SockAddr::NONE, |peer| peer.address.host_to_c());
         (self.peer, self.local_qualifier) = (peer, local_qualifier);
     }
 

@@ -49,7 +49,13 @@ impl<T: Transport> Ep<T> {
 
     /// Any post, in any state of the endpoint that `handle` names.
     pub fn post(handle: Handle, dto: Dto, post: Post<Sgl<'_>>) -> Result<()> {
-        Self::with_lock(handle, |ep, inner| ep.post_locked(inner, dto, post))
+        Self::with_lock(handle, |ep, inner| {
+            // A UD endpoint may use the handles that another of its zone has resolved.
+            if matches!(dto, Dto::SendTo(_)) && ep.is_datagram() {
+                ep.start_datagrams(inner, false)?;
+            }
+            ep.post_locked(inner, dto, post)
+        })
     }
 
     fn post_locked(&self, inner: &EpInner<T>, dto: Dto, post: Post<Sgl<'_>>) -> Result<()> {
@@ -60,7 +66,7 @@ impl<T: Transport> Ep<T> {
         let segments = shortened.as_deref().map_or(post.segments, |list| unsafe { Sgl::new(list) });
         let post = Post { segments, ..post };
         let work = limits.check_request(dto, post)?;
-        match inner.request_queue()? {
+        match inner.request_queue(matches!(dto, Dto::SendTo(_)))? {
             Some(queue) => queue.post_dto(dto, post)?,
             None => inner.flush_request(self.flushed(work))?,
         }
@@ -102,7 +108,7 @@ impl<T: Transport> Ep<T> {
         inner.config.request_limits().check_flags(flags)?;
         let takes_binds = inner.config.requests.evd.takes(EvdFlags::RMR_BIND);
         ensure(takes_binds, Error::InvalidState(Conflict::EpRequestEvd))?;
-        let Some(queue) = inner.request_queue()? else {
+        let Some(queue) = inner.request_queue(false)? else {
             inner.flush_request(Event::Bind { rmr, cookie, result: Err(Status::Flushed) })?;
             return Ok(None);
         };
@@ -138,7 +144,8 @@ impl<T: Transport> Ep<T> {
 
     /// The event of an operation that is flushed without reaching a QP.
     pub(super) fn flushed(&self, PostedWork { cookie, opcode, .. }: PostedWork) -> Event {
-        let outcome = Outcome::Failed(Status::Flushed);
+        let (opcode, outcome) =
+            (opcode.on_endpoint(self.is_datagram()), Outcome::Failed(Status::Flushed));
         Event::Dto(DtoCompletion { ep: self.handle(), cookie, opcode, outcome, length: 0 })
     }
 
@@ -147,9 +154,10 @@ impl<T: Transport> Ep<T> {
         if !self.header.ia.is_counting() {
             return;
         }
-        let (posts, data) = match opcode {
+        let (posts, data) = match opcode.on_endpoint(self.is_datagram()) {
+            Opcode::SendUd => (PostSendUd, Some(PostSendUdData)),
             Opcode::Send => (PostSend, Some(PostSendData)),
-            Opcode::Receive => (PostRecv, Some(PostRecvData)),
+            Opcode::Receive | Opcode::ReceiveUd => (PostRecv, Some(PostRecvData)),
             Opcode::Write => (PostWrite, Some(PostWriteData)),
             Opcode::Read => (PostRead, Some(PostReadData)),
             Opcode::WriteImmediate => (PostWriteImm, Some(PostWriteImmData)),
@@ -168,7 +176,7 @@ impl<T: Transport> WorkQueue<T> {
     /// Whether [`Self::post_dto`] checks all that this request needs. If not, [`Ep::post`] must.
     #[inline(always)]
     pub fn takes_directly(&self, dto: Dto, segments: &[Sge]) -> bool {
-        matches!(dto, Dto::Send | Dto::Write(_))
+        matches!(dto, Dto::Send | Dto::SendTo(_) | Dto::Write(_))
             || check_support(self.features, self.limits, dto, segments).is_ok()
                 && shortened_read(dto, segments).is_none()
     }
@@ -176,10 +184,12 @@ impl<T: Transport> WorkQueue<T> {
 
 impl<T: Transport> EpInner<T> {
     /// `None` on a disconnected endpoint, where a request is flushed at once.
-    fn request_queue(&self) -> Result<Option<&WorkQueue<T>>> {
+    fn request_queue(&self, is_datagram: bool) -> Result<Option<&WorkQueue<T>>> {
         match (self.phase, &self.queues) {
             (Phase::Disconnected, _) => Ok(None),
-            (Phase::Connected, Some(queues)) => {
+            (phase, Some(queues))
+                if phase.takes_requests() && is_datagram == self.config.is_datagram() =>
+            {
                 queues.requests.make_room(&self.config.requests);
                 Ok(Some(&queues.requests))
             }
@@ -201,7 +211,7 @@ impl<T: Transport> EpInner<T> {
 #[inline(always)]
 fn check_support(features: Features, limits: PostLimits, dto: Dto, segments: &[Sge]) -> Result<()> {
     let is_supported = match dto {
-        Dto::Send | Dto::Write(_) => true,
+        Dto::Send | Dto::SendTo(_) | Dto::Write(_) => true,
         Dto::SendInvalidate(_) => features.invalidation,
         Dto::WriteImmediate(..) => features.immediates,
         Dto::Read(_) => features.reads,

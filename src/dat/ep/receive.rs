@@ -118,8 +118,7 @@ impl<T: Transport> Ep<T> {
             self.header.ia.report(AsyncEvent::EpSoftWatermark, self.handle());
             self.set_gates(inner);
         }
-        if inner.phase == Phase::Connected && inner.watermarks.hard.is_some_and(|hard| held > hard)
-        {
+        if inner.phase.takes_requests() && inner.watermarks.hard.is_some_and(|hard| held > hard) {
             log::error!("EP {:p} holds {held} receives, more than its hard watermark", self.raw());
             self.advance(inner, Input::Failed);
         }
@@ -140,6 +139,7 @@ impl<T: Transport> Ep<T> {
             (Opcode::Receive, Outcome::Done | Outcome::Invalidated(_)) => (Recv, RecvData),
             (Opcode::Receive, Outcome::Immediate(_)) => (RecvImm, RecvImmData),
             (Opcode::Receive, Outcome::Written(_)) => (RecvRdmaImm, RecvRdmaImmData),
+            (Opcode::ReceiveUd, Outcome::Done) => (RecvUd, RecvUdData),
             _ => return,
         };
         self.counters.add(receives, 1);

@@ -13,7 +13,7 @@ use crate::{
         counters::{EpCounter, IaCounter},
         event::{AsyncEvent, ConnectionEvent, Event},
         object::Object,
-        private_data::{self, PrivateData, PrivateDataBuffer},
+        private_data::{PrivateData, PrivateDataBuffer},
     },
     error::Result,
     logging::CONNECTION,
@@ -30,17 +30,17 @@ impl<T: Transport> Ep<T> {
             CmEvent::Established(data) => (Input::Established, &data[..]),
             // Draining the CQ wakes whoever waits on its EVD.
             CmEvent::ReceivesReleased => return inner.config.receives.evd.drain_cq(),
-            CmEvent::Rejected(wire) => match private_data::unwrap_reject(wire) {
-                Some(data) => (Input::PeerRejected, data),
-                None => (Input::NonPeerRejected, &[][..]),
-            },
+            CmEvent::Rejected(data) => (Input::PeerRejected, &data[..]),
+            CmEvent::Refused => (Input::NonPeerRejected, &[][..]),
             CmEvent::Closed => (Input::PeerClosed, &[][..]),
             CmEvent::Unreachable(_) => (Input::Unreachable, &[][..]),
-            CmEvent::Broken(_) => (Input::Broken, &[][..]),
+            CmEvent::Broken(_) | CmEvent::Resolved { .. } => (Input::Broken, &[][..]),
         };
-        if let (CmEvent::Unreachable(why) | CmEvent::Broken(why), Some(peer)) = (&event, inner.peer)
-        {
-            log::error!("connection with {}: {why}", peer.address);
+        if let CmEvent::Unreachable(why) | CmEvent::Broken(why) = &event {
+            match inner.peer {
+                Some(peer) => log::error!("connection with {}: {why}", peer.address),
+                None => log::error!("UD endpoint {:p}: {why}", self.raw()),
+            }
         }
         if matches!(inner.phase, Phase::Connecting { .. }) {
             inner.reply = Some(self.store_private_data(private_data));
@@ -89,6 +89,9 @@ impl<T: Transport> Ep<T> {
                 _ => self.tick(inner),
             },
             Step::Flush => {
+                if let Some(resolutions) = &mut inner.resolutions {
+                    resolutions.abandon_all();
+                }
                 self.expect_flushes();
                 self.tick(inner);
             }
@@ -130,8 +133,12 @@ impl<T: Transport> Ep<T> {
     /// Queues the last event of a connection.
     fn end(&self, inner: &mut EpInner<T>, Ending { mut event, is_abrupt }: Ending) {
         let ia = &self.header.ia;
-        if let (Some(failure), Some(peer), false) = (self.take_failure(), inner.peer, is_abrupt) {
-            failure.log(peer.address);
+        // Only its free ends a UD endpoint abruptly, and there was no connection to report on.
+        if is_abrupt && self.is_datagram() {
+            return;
+        }
+        if let (Some(failure), false) = (self.take_failure(), is_abrupt) {
+            failure.log(inner.peer.map(|peer| peer.address));
             if event == ConnectionEvent::Disconnected {
                 event = ConnectionEvent::Broken;
             }

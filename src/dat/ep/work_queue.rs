@@ -9,10 +9,10 @@ use crate::{
         event::Opcode,
         ring::{PostedWork, WorkRing},
     },
-    error::{Error, Param, Result, ensure, rarely},
+    error::{Error, Param, Result, Role, ensure, rarely},
     transport::{
-        CompletionFlags, ConnectedQp, Features, Operation, QueueCaps, Remote, SendWr, Sge, Sgl,
-        Transport, total_length,
+        CompletionFlags, ConnectedQp, Destination, Features, Operation, QueueCaps, Remote, SendWr,
+        Sge, Sgl, Transport, total_length,
     },
 };
 
@@ -50,6 +50,8 @@ impl RemoteBuffer {
 #[derive(Clone, Copy)]
 pub enum Dto {
     Send,
+    /// A UD endpoint's.
+    SendTo(Destination),
     /// With the remote key to invalidate.
     SendInvalidate(u32),
     Write(RemoteBuffer),
@@ -67,7 +69,7 @@ impl Dto {
     #[inline(always)]
     fn opcode(self) -> Opcode {
         match self {
-            Self::Send | Self::SendInvalidate(_) => Opcode::Send,
+            Self::Send | Self::SendTo(_) | Self::SendInvalidate(_) => Opcode::Send,
             Self::Write(_) => Opcode::Write,
             Self::WriteImmediate(..) => Opcode::WriteImmediate,
             Self::Read(_) => Opcode::Read,
@@ -80,6 +82,7 @@ impl Dto {
     fn operation<'a, W>(self) -> Operation<'a, W> {
         match self {
             Self::Send => Operation::Send,
+            Self::SendTo(destination) => Operation::SendTo(destination),
             Self::SendInvalidate(rkey) => Operation::SendInvalidate(rkey),
             Self::Write(at) => Operation::Write(at.start()),
             Self::WriteImmediate(at, value) => Operation::WriteImmediate(at.start(), value),
@@ -97,13 +100,20 @@ impl Dto {
 pub struct PostLimits {
     segments: u32,
     refused_flags: u32,
+    /// `None` unless this is the request queue of a UD endpoint.
+    max_datagram: Option<u32>,
 }
 
 impl PostLimits {
     /// `configured` are the endpoint's completion flags for the queue.
     pub fn new(caps: QueueCaps, configured: CompletionFlags) -> Self {
         let unconfigured = CompletionFlags::UNSIGNALLED.0 & !configured.0;
-        Self { segments: caps.segments, refused_flags: !CompletionFlags::KNOWN.0 | unconfigured }
+        let refused_flags = !CompletionFlags::KNOWN.0 | unconfigured;
+        Self { segments: caps.segments, refused_flags, max_datagram: None }
+    }
+
+    pub fn with_datagrams(self, max_datagram: Option<u32>) -> Self {
+        Self { max_datagram, ..self }
     }
 
     /// Must come before any segment is read, because the consumer's count may be absurd.
@@ -133,6 +143,10 @@ impl PostLimits {
         let length = u32::try_from(total_length(&post.segments)).map_err(|_| Error::Length)?;
         if let Dto::Write(at) | Dto::WriteImmediate(at, _) = dto {
             ensure(at.holds(length.into()), Error::Length)?;
+        }
+        if let Dto::SendTo(_) = dto {
+            let most = self.max_datagram.ok_or(Error::InvalidHandle(Role::Ep))?;
+            ensure(length <= most, Error::Length)?;
         }
         Ok(PostedWork { cookie: post.cookie, length, opcode: dto.opcode(), flags: post.flags })
     }

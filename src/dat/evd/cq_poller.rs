@@ -25,10 +25,13 @@ const BATCH: usize = 32;
 // operation's number (32 bits). Index 0 means a receive of an SRQ, and the number is the SRQ's slot.
 const INDEX_SHIFT: u32 = 40;
 const GENERATION_SHIFT: u32 = 32;
-const MAX_RINGS: usize = 1 << 23;
+const MAX_RINGS: usize = (1 << 23) - 1;
 
 /// A high half that no id has.
 const NO_PREFIX: u32 = !0;
+/// Set in the [`RingEntry::prefix`] of a UD endpoint's ring, so that the comparison for a connected
+/// endpoint's completion fails for it at no further cost.
+const DATAGRAM: u32 = 1 << 31;
 
 pub struct CqPoller<T: Transport> {
     /// `None` for an EVD that takes no completions.
@@ -103,7 +106,8 @@ impl<T: Transport> CqPoller<T> {
         let prefix =
             (index as u64) << INDEX_SHIFT | u64::from(entry.generation) << GENERATION_SHIFT;
         let ring = Arc::new(make(prefix)?);
-        (entry.ring, entry.prefix) = (Some(ring.clone()), high_half(prefix));
+        let kind = if ring.is_datagram { DATAGRAM } else { 0 };
+        (entry.ring, entry.prefix) = (Some(ring.clone()), high_half(prefix) | kind);
         self.free_indices.pop();
         Ok(ring)
     }
@@ -134,9 +138,10 @@ impl<T: Transport> CqPoller<T> {
         filled
     }
 
-    /// Takes the batch's next completion if it is the plain success of a send, receive, write or read.
+    /// Takes the batch's next completion if it is the plain success of a send, receive, write or read,
+    /// and its endpoint is a UD one or not, as `is_datagram` says.
     #[inline(always)]
-    pub fn take_plain(&mut self) -> Option<DtoCompletion> {
+    pub fn take_plain(&mut self, is_datagram: bool) -> Option<DtoCompletion> {
         let next = self.next;
         let wc = &self.batch[next % BATCH];
         let (id, received) = (wc.wr_id(), wc.byte_len());
@@ -144,10 +149,11 @@ impl<T: Transport> CqPoller<T> {
             return None;
         }
         let entry = self.rings.get(index(id))?;
-        let ring = entry.ring.as_ref().filter(|_| entry.prefix == high_half(id))?;
+        let prefix = high_half(id) | if is_datagram { DATAGRAM } else { 0 };
+        let ring = entry.ring.as_ref().filter(|_| entry.prefix == prefix)?;
         let PostedWork { cookie, length, opcode, .. } = ring.get_plain(id as u32)?;
         let length = if opcode == Opcode::Receive { received } else { length };
-        let ep = ring.ep_handle;
+        let (ep, opcode) = (ring.ep_handle, opcode.on_endpoint(is_datagram));
         ring.finish(id as u32);
         self.next = next + 1;
         Some(DtoCompletion { ep, cookie, opcode, outcome: Outcome::Done, length })
@@ -198,7 +204,11 @@ impl<T: Transport> CqPoller<T> {
         }
         finish_before(ring, number, prefix, backlog);
         match result.outcome {
-            Outcome::Failed(_) => *prefix = NO_PREFIX,
+            Outcome::Failed(status)
+                if is_fatal(ring.get(number).opcode.on_endpoint(ring.is_datagram), status) =>
+            {
+                *prefix = NO_PREFIX
+            }
             _ if *prefix == NO_PREFIX => result = WorkResult::FLUSHED,
             _ => {}
         }
@@ -208,7 +218,8 @@ impl<T: Transport> CqPoller<T> {
     fn complete_from_srq(&self, qp_num: u32, slot: u32, result: WorkResult, backlog: &mut Backlog) {
         let Some(user) = self.srq_users.get(&qp_num) else { return };
         let (Some(cookie), Some(ep)) = (user.srq.finish(slot), user.ep.upgrade()) else { return };
-        let completion = result.of(ep.handle(), PostedWork::receive(cookie, CompletionFlags::NONE));
+        let work = PostedWork::receive(cookie, CompletionFlags::NONE);
+        let completion = result.of(ep.handle(), ep.is_datagram(), work);
         ep.note_srq_receive();
         result.notify(&user.ep, &completion);
         backlog.push(Event::Dto(completion), true, Some(user.srq.handle()));
@@ -237,7 +248,7 @@ fn finish_before<T: Transport>(
 fn finish_oldest<T: Transport>(ring: &WorkRing<T>, result: WorkResult, backlog: &mut Backlog) {
     let work = ring.get(ring.oldest());
     ring.finish(ring.oldest());
-    let completion = result.of(ring.ep_handle, work);
+    let completion = result.of(ring.ep_handle, ring.is_datagram, work);
     result.notify(&ring.ep, &completion);
     let status = match result.outcome {
         Outcome::Failed(status) => Err(status),
@@ -257,6 +268,12 @@ fn finish_oldest<T: Transport>(ring: &WorkRing<T>, result: WorkResult, backlog: 
     }
 }
 
+/// Whether a failure stops the QP. Anyone may send a UD endpoint a datagram that is too long for its
+/// receive, and that fails the receive alone.
+fn is_fatal(opcode: Opcode, status: Status) -> bool {
+    (opcode, status) != (Opcode::ReceiveUd, Status::LocalLength)
+}
+
 /// How one operation ended.
 #[derive(Clone, Copy)]
 struct WorkResult {
@@ -274,14 +291,17 @@ impl WorkResult {
     fn of(
         self,
         ep: Handle,
+        is_datagram: bool,
         PostedWork { cookie, length, opcode, .. }: PostedWork,
     ) -> DtoCompletion {
         let (outcome, length) = match self.outcome {
             Outcome::Failed(_) => (self.outcome, 0),
+            // A datagram's flags may look like an invalidation, and mean a checksum.
+            _ if opcode == Opcode::Receive && is_datagram => (Outcome::Done, self.received),
             _ if opcode == Opcode::Receive => (self.outcome, self.received),
             _ => (Outcome::Done, length),
         };
-        DtoCompletion { ep, cookie, opcode, outcome, length }
+        DtoCompletion { ep, cookie, opcode: opcode.on_endpoint(is_datagram), outcome, length }
     }
 
     /// Tells the endpoint of a failure, and of a success while it counts them.
@@ -291,7 +311,9 @@ impl WorkResult {
         {
             match self.outcome {
                 Outcome::Failed(Status::Flushed) => ep.note_flush(),
-                Outcome::Failed(status) => ep.note_failure(completion.opcode, status),
+                Outcome::Failed(status) if is_fatal(completion.opcode, status) => {
+                    ep.note_failure(completion.opcode, status);
+                }
                 _ => ep.count_receive(completion),
             }
         }

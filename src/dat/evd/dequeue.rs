@@ -71,7 +71,13 @@ impl<T: Transport> DirectDequeue<T> {
     /// Takes the next completion. One that is no plain success is left to [`Evd::dequeue`].
     #[inline(always)]
     pub fn take(&mut self) -> Option<DtoCompletion> {
-        self.0.poller.take_plain()
+        self.0.poller.take_plain(false)
+    }
+
+    /// [`Self::take`] for a UD endpoint's completion.
+    #[inline(always)]
+    pub fn take_datagram(&mut self) -> Option<DtoCompletion> {
+        self.0.poller.take_plain(true)
     }
 }
 

@@ -196,10 +196,15 @@ impl<T: Transport> Evd<T> {
 
     fn push(&self, queue: &mut EvdQueue<T>, event: Event) {
         queue.overflowing |= !queue.has_room();
-        queue.push(event);
-        if queue.counting && matches!(event, Event::Connection { .. } | Event::ConnRequest { .. }) {
+        if queue.counting
+            && matches!(
+                event,
+                Event::Connection { .. } | Event::ConnRequest { .. } | Event::Resolution(_)
+            )
+        {
             self.counters.add(EvdCounter::ConnCallback, 1);
         }
+        queue.push(event);
     }
 
     /// Takes every completion that has arrived into the software queue, which frees its slot.

@@ -3,7 +3,6 @@
 
 use std::{
     mem,
-    net::SocketAddr,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Instant,
 };
@@ -25,7 +24,7 @@ use super::{
 };
 use crate::{
     error::{Error, Resource, Result},
-    transport::{self, CmEvent, EventHandler, Flush, QpInitAttr, QueueCaps, SendWr, Sge},
+    transport::{self, Address, CmEvent, EventHandler, Flush, QpInitAttr, QueueCaps, SendWr, Sge},
 };
 
 const FULL: Error = Error::out_of(Resource::Qp);
@@ -54,7 +53,7 @@ impl ConnectedQp {
         let stream = Stream::new(accessor, receive_pd, &caps, attributes.max_inline)?;
         let phase = match request {
             Some(request) => Phase::Requested(request.pending.clone()),
-            None => Socket::outgoing(attributes.address, adapter.type_of_service)
+            None => Socket::outgoing(adapter.address, adapter.type_of_service)
                 .map(Phase::Idle)
                 .map_err(Error::lacking(Resource::Device, "create a socket"))?,
         };
@@ -90,7 +89,8 @@ impl transport::ConnectedQp for ConnectedQp {
         true
     }
 
-    fn connect(&self, peer: SocketAddr, private_data: &[u8]) -> Result<(), CmEvent> {
+    fn connect(&self, peer: Address, private_data: &[u8]) -> Result<(), CmEvent> {
+        let peer = peer.socket_address().ok_or(CmEvent::Refused)?;
         let (state, now) = (&mut *self.0.state.lock(), Instant::now());
         let Phase::Idle(socket) = mem::replace(&mut state.phase, Phase::Ended) else {
             return Err(CmEvent::Broken("the QP was not made to connect".into()));

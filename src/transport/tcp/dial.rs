@@ -11,7 +11,7 @@ use super::{
     mpa_reader::{HandshakeError, MpaReader},
     socket::Socket,
 };
-use crate::transport::CmEvent;
+use crate::transport::{CmEvent, reject_prefix};
 
 pub struct Dial {
     pub peer: SocketAddr,
@@ -68,7 +68,7 @@ impl Dial {
                     self.pause(socket, now)
                 }
                 HandshakeError::Failed(Errno::CONNREFUSED) | HandshakeError::PeerClosed => {
-                    Next::Failed(CmEvent::Rejected(Vec::new()))
+                    Next::Failed(CmEvent::Refused)
                 }
                 HandshakeError::Failed(error) => {
                     let why = format!("cannot connect to {peer}: {error}");
@@ -122,7 +122,7 @@ impl Dial {
                             return Err(HandshakeError::Malformed("its private data is too long"));
                         }
                         Some(reply) if reply.rejected => {
-                            Next::Failed(CmEvent::Rejected(reply.private_data))
+                            Next::Failed(reject_prefix::event(&reply.private_data))
                         }
                         Some(reply) => Next::Accepted(reply),
                     });

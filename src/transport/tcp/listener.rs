@@ -18,8 +18,9 @@ use crate::{
     logging::CONNECTION,
     sys::sleep_on,
     transport::{
-        self, EventHandler,
+        self, Address, EventHandler,
         local_addr::is_port_taken,
+        reject_prefix,
         trailer::{Kind, Trailer},
     },
 };
@@ -288,8 +289,8 @@ impl Drop for PendingRequest {
 }
 
 impl transport::ConnRequest for ConnRequest {
-    fn peer(&self) -> SocketAddr {
-        self.pending.peer
+    fn peer(&self) -> Address {
+        self.pending.peer.into()
     }
 
     fn private_data(&self) -> &[u8] {
@@ -298,6 +299,6 @@ impl transport::ConnRequest for ConnRequest {
     }
 
     fn reject(self, private_data: &[u8]) {
-        self.pending.reject(private_data);
+        self.pending.reject(&reject_prefix::prepend(private_data));
     }
 }

@@ -29,6 +29,7 @@ mod srq;
 mod stay;
 
 use std::{
+    convert::Infallible,
     net::{IpAddr, SocketAddr},
     ops::Range,
     sync::{
@@ -51,7 +52,7 @@ use self::{
 };
 use super::{
     Access, Attributes, CmEvent, ConnectedQp as _, ConsumerRange, DeviceFault, EventHandler,
-    Fabric, Features, QpInitAttr, QueueCaps, SrqEvent, Transport,
+    Fabric, Features, QpInitAttr, QueueCaps, ResolveBy, SrqEvent, Transport,
     local_addr::{LocalAddr, unusable},
 };
 use crate::{
@@ -62,6 +63,7 @@ use crate::{
 
 pub struct Tcp {
     attributes: Attributes,
+    address: SocketAddr,
     crc: bool,
     type_of_service: Option<u8>,
     pds: AtomicU64,
@@ -85,17 +87,20 @@ impl Transport for Tcp {
     type ConnectedQp = ConnectedQp;
     type Listener = Listener;
     type ConnRequest = ConnRequest;
+    type Resolution = Infallible;
 
     fn open(
         parameters: &Parameters,
         tuning: &Tuning,
         handler: EventHandler<DeviceFault>,
     ) -> Result<Self> {
-        let attributes = attributes(local_address(&parameters.place)?, tuning);
+        let address = local_address(&parameters.place)?;
+        let attributes = attributes(address, tuning);
         let engine = Arc::new(Engine::new()?);
         let theirs = engine.clone();
         Ok(Self {
             attributes,
+            address,
             crc: parameters.crc,
             type_of_service: tuning.type_of_service,
             pds: AtomicU64::new(0),
@@ -149,8 +154,18 @@ impl Transport for Tcp {
         ConnectedQp::new(self, attr, request, handler)
     }
 
+    fn resolve(
+        &self,
+        _: &Self::ConnectedQp,
+        _: ResolveBy<'_, Self>,
+        _: &[u8],
+        _: EventHandler<CmEvent>,
+    ) -> Result<Result<Infallible, CmEvent>> {
+        Err(Error::NotSupported)
+    }
+
     fn listen(&self, port: u16, handler: EventHandler<ConnRequest>) -> Result<Listener> {
-        let mut address = self.attributes.address;
+        let mut address = self.address;
         address.set_port(port);
         Listener::new(&self.engine, address, handler)
     }
@@ -187,7 +202,7 @@ fn attributes(address: SocketAddr, tuning: &Tuning) -> Attributes {
     };
     let [_, _, _, _, _, _, _, _, node_guid @ ..] = gid;
     Attributes {
-        address,
+        address: address.into(),
         fabric: Fabric::Tcp,
         device: "tcp".into(),
         vendor: "daplrs".into(),
@@ -204,6 +219,7 @@ fn attributes(address: SocketAddr, tuning: &Tuning) -> Attributes {
             reads: true,
             immediates: true,
             atomics: true,
+            datagrams: false,
             invalidation: true,
             read_sink_is_remote: false,
             reports_suppressed: false,

@@ -1,8 +1,9 @@
-//! A TCP socket that never blocks, raises no signal and is closed on exec.
+//! The socket of a connection or a listener, which notices a dead peer and moves lists of segments.
 
 use std::{
     io, mem,
     net::SocketAddr,
+    ops::{Deref, DerefMut},
     os::fd::{AsFd, AsRawFd, BorrowedFd},
     ptr,
     time::Duration,
@@ -10,21 +11,14 @@ use std::{
 
 use iwarp::stream::memory::{IoVec, Readable, Writable};
 use rustix::{
-    event::epoll::{self, EventData, EventFlags},
     io::{Errno, Result},
-    net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, sockopt},
+    net::{self, RecvFlags, sockopt},
 };
 
 use super::limits::{DEAD_AFTER, PROBE_AFTER, PROBE_EVERY};
-use crate::sys::Descriptor;
+use crate::sys::TcpSocket;
 
-const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-
-pub struct Socket {
-    fd: Descriptor,
-    /// What an epoll set watches it for. It is in at most one.
-    interest: EventFlags,
-}
+pub struct Socket(TcpSocket);
 
 /// What has become of the bytes that were written.
 #[derive(PartialEq, Eq)]
@@ -49,21 +43,13 @@ impl Socket {
         net::bind(&socket, &local).map(|()| socket)
     }
 
-    /// The sockets that it accepts inherit its options.
     pub fn listening(local: SocketAddr) -> Result<Self> {
         let socket = Self::new(local)?;
-        net::bind(&socket, &local)?;
-        net::listen(&socket, i32::MAX).map(|()| socket)
+        socket.listen(local).map(|()| socket)
     }
 
     fn new(local: SocketAddr) -> Result<Self> {
-        let family = if local.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-        let socket = Self::from(Descriptor::open(|| {
-            net::socket_with(family, SocketType::STREAM, FLAGS, None)
-        })?);
-        // Consumers listen on ports of the ephemeral range, which a connection may have used.
-        sockopt::set_socket_reuseaddr(&socket, true)?;
-        sockopt::set_tcp_nodelay(&socket, true)?;
+        let socket = Self(TcpSocket::new(local)?);
         sockopt::set_socket_keepalive(&socket, true)?;
         sockopt::set_tcp_keepidle(&socket, PROBE_AFTER)?;
         sockopt::set_tcp_keepintvl(&socket, PROBE_EVERY)?;
@@ -100,31 +86,7 @@ impl Socket {
     fn set<T>(&self, level: i32, option: i32, value: T) -> Result<()> {
         let (value, size) = (ptr::from_ref(&value).cast(), size_of::<T>() as u32);
         // SAFETY: the pointer and the size are those of a value that the call only reads.
-        checked(unsafe { libc::setsockopt(self.fd.as_raw_fd(), level, option, value, size) })
-    }
-
-    pub fn accept(&self) -> Result<(Self, SocketAddr)> {
-        let mut peer = None;
-        let accept = || {
-            net::acceptfrom_with(self, FLAGS).map(|(fd, from)| {
-                peer = from;
-                fd
-            })
-        };
-        let fd = Descriptor::open(accept)?;
-        Ok((fd.into(), peer.ok_or(Errno::CONNABORTED)?.try_into()?))
-    }
-
-    /// Starts connecting. How that went shows in the first write.
-    pub fn connect(&self, peer: SocketAddr) -> Result<()> {
-        match net::connect(self, &peer) {
-            Err(Errno::INPROGRESS) => Ok(()),
-            other => other,
-        }
-    }
-
-    pub fn peer_address(&self) -> Result<SocketAddr> {
-        net::getpeername(self)?.ok_or(Errno::NOTCONN)?.try_into()
+        checked(unsafe { libc::setsockopt(self.as_fd().as_raw_fd(), level, option, value, size) })
     }
 
     /// Within one host there is no congestion, and an algorithm that paces, such as BBR, only adds
@@ -136,29 +98,6 @@ impl Socket {
             // Every kernel has Reno, and lets anyone choose it. Failure costs only speed.
             let _ = sockopt::set_tcp_congestion(self, "reno");
         }
-    }
-
-    /// Makes the socket fit to connect again.
-    pub fn reset(&self) {
-        // If this fails, so does the next connect.
-        let _ = net::connect_unspec(self);
-        let _ = self.take_error();
-    }
-
-    pub fn local_address(&self) -> Result<SocketAddr> {
-        net::getsockname(self)?.try_into()
-    }
-
-    pub fn take_error(&self) -> Result<()> {
-        sockopt::socket_error(self)?
-    }
-
-    pub fn send(&self, bytes: &[u8]) -> Result<usize> {
-        net::send(self, bytes, SendFlags::NOSIGNAL)
-    }
-
-    pub fn receive(&self, bytes: &mut [u8]) -> Result<usize> {
-        net::recv(self, bytes, RecvFlags::empty()).map(|(count, _)| count)
     }
 
     /// Whether the peer has closed or reset the connection, with nothing left to read.
@@ -190,7 +129,7 @@ impl Socket {
         pieces: &[IoVec<'_, WRITABLE>],
         flags: i32,
     ) -> io::Result<usize> {
-        let (fd, flags) = (libc::c_long::from(self.fd.as_raw_fd()), libc::c_long::from(flags));
+        let (fd, flags) = (libc::c_long::from(self.as_fd().as_raw_fd()), libc::c_long::from(flags));
         // SAFETY: the caller vouches for the pieces, and zeroes are a message with no name.
         let count = unsafe {
             if let [piece] = pieces {
@@ -205,17 +144,11 @@ impl Socket {
         usize::try_from(count).map_err(|_| io::Error::last_os_error())
     }
 
-    /// Unlike a close, this works although a forked child holds the socket too.
-    pub fn shut_down(&self, how: Shutdown) {
-        // Fails only if the connection is gone already.
-        let _ = net::shutdown(self, how);
-    }
-
     /// Bytes written and not yet acknowledged. A shutdown counts as one.
     pub fn unacknowledged(&self) -> usize {
         let mut count: i32 = 0;
         // SAFETY: the request stores one integer. If it fails, the socket holds nothing.
-        unsafe { libc::ioctl(self.fd.as_raw_fd(), libc::TIOCOUTQ, &raw mut count) };
+        unsafe { libc::ioctl(self.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut count) };
         count as usize
     }
 
@@ -228,7 +161,7 @@ impl Socket {
         // SAFETY: the structure holds only integers, and the kernel fills at most `size` bytes.
         let info = unsafe {
             let (mut info, mut size) = (mem::zeroed(), size_of::<libc::tcp_info>() as u32);
-            let (fd, to) = (self.fd.as_raw_fd(), ptr::from_mut::<libc::tcp_info>(&mut info));
+            let (fd, to) = (self.as_fd().as_raw_fd(), ptr::from_mut::<libc::tcp_info>(&mut info));
             libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, to.cast(), &mut size);
             info
         };
@@ -237,36 +170,29 @@ impl Socket {
         if is_dead { Delivery::Unanswered } else { Delivery::Underway }
     }
 
-    /// Has `set` watch the socket for `interest`; with none, takes it out of the set.
-    #[inline]
-    pub fn watch(&mut self, set: BorrowedFd<'_>, token: u32, interest: EventFlags) -> Result<()> {
-        let data = EventData::new_u64(token.into());
-        match (self.interest.is_empty(), interest.is_empty()) {
-            _ if self.interest == interest => return Ok(()),
-            (true, _) => epoll::add(set, &self.fd, data, interest)?,
-            (_, true) => epoll::delete(set, &self.fd)?,
-            _ => epoll::modify(set, &self.fd, data, interest)?,
-        }
-        self.interest = interest;
-        Ok(())
-    }
-
-    /// A close alone would leave the socket in the set while a forked child holds it.
-    pub fn unwatch(&mut self, set: BorrowedFd<'_>) {
-        // Taking a socket out of its set cannot fail.
-        let _ = self.watch(set, 0, EventFlags::empty());
+    pub fn accept(&self) -> Result<(Self, SocketAddr)> {
+        self.0.accept().map(|(socket, peer)| (Self(socket), peer))
     }
 }
 
-impl From<Descriptor> for Socket {
-    fn from(fd: Descriptor) -> Self {
-        Self { fd, interest: EventFlags::empty() }
+impl Deref for Socket {
+    type Target = TcpSocket;
+
+    fn deref(&self) -> &TcpSocket {
+        &self.0
+    }
+}
+
+impl DerefMut for Socket {
+    fn deref_mut(&mut self) -> &mut TcpSocket {
+        &mut self.0
     }
 }
 
 impl AsFd for Socket {
+    #[inline]
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.fd.as_fd()
+        self.0.as_fd()
     }
 }
 

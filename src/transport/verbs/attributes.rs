@@ -1,7 +1,5 @@
 //! What a device and its port can do, as the seam's attributes.
 
-use std::mem;
-
 use rdma_sys::*;
 
 use super::{
@@ -13,50 +11,41 @@ use super::{
 use crate::{
     config::Parameters,
     error::{Error, Result},
-    transport::{Attributes, Fabric, Features, Limits, PrivateDataLimits, trailer},
+    transport::{Attributes, Features, Limits, PrivateDataLimits, trailer},
 };
-
-const IBV_LINK_LAYER_ETHERNET: u8 = 2;
 
 /// Leaves the inline size 0: finding it takes trial QPs.
 pub fn describe(cm: &dyn ConnectionManager, parameters: &Parameters) -> Result<Attributes> {
     let Port { device, number: port, attr: port_attr } = cm.port();
     let attr = &device.attr;
-    let fabric = match port_attr.link_layer {
-        _ if device.is_iwarp => Fabric::Iwarp,
-        IBV_LINK_LAYER_ETHERNET => Fabric::Roce,
-        _ => Fabric::InfiniBand,
-    };
     if parameters.unreliable && device.is_iwarp {
         log::error!("qp=uc needs InfiniBand or RoCE, and {} is an iWARP device", device.name);
         return Err(Error::NotSupported);
     }
-    // SAFETY: zeroes are a valid GID, which stays if the port has none. Both strings end in NUL.
-    let (gid, firmware, port_state) = unsafe {
-        let mut gid: ibv_gid = mem::zeroed();
-        ibv_query_gid(device.context.raw(), *port, 0, &mut gid);
-        (gid.raw, c_string(attr.fw_ver.as_ptr()), c_string(ibv_port_state_str(port_attr.state)))
-    };
+    // SAFETY: both strings end in NUL.
+    let (firmware, port_state) =
+        unsafe { (c_string(attr.fw_ver.as_ptr()), c_string(ibv_port_state_str(port_attr.state))) };
     let mut firmware = firmware.split('.').map(|part| part.parse().unwrap_or(0));
     let (reliable, credits) = (!parameters.unreliable, parameters.credits && device.is_iwarp);
     Ok(Attributes {
         address: cm.address(),
-        fabric,
+        fabric: cm.port().fabric(),
         device: device.name.clone(),
         vendor: format!("{:#08x}, part {}", attr.vendor_id, attr.vendor_part_id),
         hardware_version: attr.hw_ver,
         firmware_version: (firmware.next().unwrap_or(0), firmware.next().unwrap_or(0)),
         node_guid: attr.node_guid.to_ne_bytes(),
-        gid,
+        gid: cm.gid().octets(),
         port: *port,
         port_state: port_state.to_uppercase().trim_start_matches("PORT_").to_owned(),
-        mtu: 128 << port_attr.active_mtu.min(ibv_mtu::IBV_MTU_4096),
+        mtu: cm.port().mtu(),
         max_inline: 0,
         limits: limits(cm, reliable, credits),
         features: Features {
             reads: reliable,
             immediates: !device.is_iwarp,
             atomics: reliable && attr.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE,
+            datagrams: cm.has_datagrams(),
             // Only windows are invalidated. Soft-iWARP could invalidate an MR, but does not tell
             // the receiver that it has.
             invalidation: reliable && device.mw_types.type_2,

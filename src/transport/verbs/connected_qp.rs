@@ -2,7 +2,6 @@
 
 use std::{
     borrow::Cow,
-    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicU32, Ordering::Relaxed},
@@ -10,11 +9,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rdma_sys::ibv_qp_type::IBV_QPT_RC;
+use rdma_sys::{ibv_ah, ibv_pd, ibv_qp_type::IBV_QPT_RC};
 use rustix_futex_sync::Mutex;
 
 use super::{
-    Verbs,
+    Raw, Verbs,
     cm::{Connection, Disconnect, ReadDepths},
     cq::CompletionHold,
     emulation::{Emulation, PostPath},
@@ -27,8 +26,8 @@ use super::{
     wr::{WorkRequest, WrBuilder},
 };
 use crate::{
-    error::Result,
-    transport::{self, CmEvent, EventHandler, Flush, Operation, QpInitAttr, SendWr, Sge},
+    error::{Conflict, Error, Param, Result, ensure},
+    transport::{self, Address, CmEvent, EventHandler, Flush, Operation, QpInitAttr, SendWr, Sge},
 };
 
 /// How long a disconnect waits for the peer to have placed what was sent.
@@ -43,14 +42,17 @@ pub struct ConnectedQp {
     /// For every other request.
     send_path: FastPath,
     recv_path: FastPath,
+    /// The PD that the address handle of a datagram must be of.
+    pd: Raw<ibv_pd>,
     quirks: Quirks,
     teardown: Mutex<Teardown>,
     hold: Arc<CompletionHold>,
     /// Dropped before the QP, because some drivers erase a QP's completions when it is destroyed.
     emulation: Option<Emulation>,
     qp: Arc<Qp>,
-    /// Dropped last, so that the connection manager decides when the QP is destroyed.
-    connection: Box<dyn Connection>,
+    /// Dropped last, so that the connection manager decides when the QP is destroyed. A UD QP has
+    /// none.
+    connection: Option<Box<dyn Connection>>,
 }
 
 /// Decides whether a post goes straight to the device. It holds the length that a single segment
@@ -104,29 +106,40 @@ impl ConnectedQp {
         let builder = WrBuilder::new(&qp)?;
         let hold = CompletionHold::new(attr.receives, &qp);
         let handler = hold.release_after(handler);
-        let emulation = Emulation::new(verbs, attr, request, &qp, &handler)?;
+        let emulation = match attr.is_datagram {
+            true => None,
+            false => Emulation::new(verbs, attr, request, &qp, &handler)?,
+        };
         let (path, handler) = match &emulation {
             Some(emulation) => (emulation.first_path(), emulation.intercept(handler)),
             None => (PostPath::Direct, handler),
         };
+        let own = ReadDepths { ird: attr.caps.ird as u8, ord: attr.caps.ord as u8 };
         let connection = match request {
+            _ if attr.is_datagram => {
+                hold.release();
+                verbs.cm.start_datagrams(&qp, handler)?;
+                None
+            }
             Some(ConnRequest { incoming, .. }) => {
-                let (asked, limits) = (incoming.read_depths(), &verbs.attributes.limits);
+                let (asked, limits) = (incoming.read_depths(own), &verbs.attributes.limits);
                 let (ird, ord) = (asked.ird.min(limits.ird as u8), asked.ord.min(limits.ord as u8));
-                incoming.attach(&qp, ReadDepths { ird, ord }, handler)?
+                Some(incoming.attach(&qp, ReadDepths { ird, ord }, handler)?)
             }
             None => {
                 // With credits, either end may post one RDMA read as it disconnects.
                 let least = verbs.attributes.features.credits.into();
-                let [ird, ord] =
-                    [attr.caps.ird, attr.caps.ord].map(|depth| (depth as u8).max(least));
-                verbs.cm.attach(&qp, ReadDepths { ird, ord }, handler)?
+                let [ird, ord] = [own.ird, own.ord].map(|depth| depth.max(least));
+                Some(verbs.cm.attach(&qp, ReadDepths { ird, ord }, handler)?)
             }
         };
+        // The slow path refuses the requests that a UD QP does not have.
+        let request_path = if attr.is_datagram { PostPath::Emulated } else { path };
         Ok(Self {
             builder,
-            rdma_path: FastPath::new(rdma_path(quirks, path)),
-            send_path: FastPath::new(path),
+            rdma_path: FastPath::new(rdma_path(quirks, request_path)),
+            send_path: FastPath::new(request_path),
+            pd: attr.pd.raw,
             recv_path: FastPath::new(path),
             quirks,
             teardown: Mutex::new(Teardown::NotStarted),
@@ -137,12 +150,27 @@ impl ConnectedQp {
         })
     }
 
+    pub(super) fn qp(&self) -> &Arc<Qp> {
+        &self.qp
+    }
+
+    fn connection(&self) -> Result<&dyn Connection, CmEvent> {
+        self.connection
+            .as_deref()
+            .ok_or_else(|| CmEvent::Broken("a UD QP has no connection".into()))
+    }
+
     pub(super) fn bound_mws(&self) -> &BoundMws {
         &self.qp.bound_mws
     }
 
     #[cold]
     fn post_send_slow(&self, wr: WorkRequest<'_>) -> Result<()> {
+        let is_datagram = matches!(wr.operation, Operation::SendTo(_));
+        ensure(
+            is_datagram == self.connection.is_none(),
+            Error::InvalidState(Conflict::EpNotReady),
+        )?;
         let mut storage = Vec::new();
         let wr = WorkRequest { payload: wr.payload.without_empty(&mut storage), ..wr };
         let Some(Emulation { backlog, .. }) = &self.emulation else {
@@ -208,8 +236,8 @@ impl ConnectedQp {
                 let must_wait = self.quirks.close_drops_unsent_data
                     && !is_expired(deadline)
                     && backlog.is_some_and(|backlog| backlog.poll_delivery().is_pending());
-                (!must_wait).then(|| match self.connection.disconnect() {
-                    Disconnect::Sent if self.quirks.error_state_aborts_close => {
+                (!must_wait).then(|| match self.connection.as_ref().map(|it| it.disconnect()) {
+                    Some(Disconnect::Sent) if self.quirks.error_state_aborts_close => {
                         Teardown::AwaitingClose(Instant::now() + DEVICE_TIMEOUT)
                     }
                     _ => self.start_flush(),
@@ -220,7 +248,10 @@ impl ConnectedQp {
             }
             Teardown::AwaitingLastWqe(deadline) => {
                 let must_wait = !is_expired(deadline) && self.qp.may_hold_srq_receive();
-                (!must_wait).then(|| self.finish_teardown(Flush::Pending))
+                // A UD QP has no request that could follow the others. An unsignalled send that is
+                // cut off then counts as sent, and is lost as any datagram may be.
+                let flush = if self.connection.is_some() { Flush::Pending } else { Flush::Done };
+                (!must_wait).then(|| self.finish_teardown(flush))
             }
             Teardown::Finished(_) => None,
         }
@@ -255,29 +286,37 @@ impl transport::ConnectedQp for ConnectedQp {
     }
 
     fn local_port(&self) -> u16 {
-        self.connection.local_port()
+        self.connection().map_or(0, Connection::local_port)
     }
 
     fn is_reliable(&self) -> bool {
         self.qp.qp_type() == IBV_QPT_RC
     }
 
-    fn connect(&self, peer: SocketAddr, private_data: &[u8]) -> Result<(), CmEvent> {
+    fn connect(&self, peer: Address, private_data: &[u8]) -> Result<(), CmEvent> {
         if let Some(emulation) = &self.emulation {
             emulation.set_peer(peer);
         }
-        self.connection.connect(peer, &self.with_trailer(private_data))
+        self.connection()?.connect(peer, &self.with_trailer(private_data))
     }
 
     fn accept(&self, private_data: &[u8]) -> Result<(), CmEvent> {
-        self.connection.accept(&self.with_trailer(private_data))
+        self.connection()?.accept(&self.with_trailer(private_data))
     }
 
     #[inline(always)]
     fn post_send(&self, wr: SendWr<'_, Mw>) -> Result<()> {
-        let is_rdma = matches!(wr.operation, Operation::Write(_) | Operation::Read(_));
-        let path = if is_rdma { &self.rdma_path } else { &self.send_path };
-        if path.takes(&wr.segments) {
+        let is_direct = match wr.operation {
+            Operation::SendTo(to) => {
+                // SAFETY: the handle of a destination is alive, and its PD never changes.
+                let pd = unsafe { (*to.ah::<ibv_ah>()).pd };
+                ensure(pd == self.pd.get(), Error::Invalid(Param::RemoteBuffer))?;
+                matches!(*wr.segments, [only] if only.length > 0)
+            }
+            Operation::Write(_) | Operation::Read(_) => self.rdma_path.takes(&wr.segments),
+            _ => self.send_path.takes(&wr.segments),
+        };
+        if is_direct {
             self.builder.post_send(self.builder.prepare(wr))
         } else {
             self.post_send_slow(self.builder.prepare(wr))

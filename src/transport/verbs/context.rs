@@ -10,7 +10,14 @@ use std::{
 use rdma_sys::*;
 
 use super::{Raw, destroy, set_nonblocking, verbs_result};
-use crate::sys::{NoFork, occupy_standard_descriptors};
+use crate::{
+    error::{AddressFault, Error, Result},
+    logging::ADAPTER,
+    sys::{EventFd, NoFork, ensure_spare, occupy_standard_descriptors},
+};
+
+/// How many descriptors libibverbs and librdmacm need to examine a device.
+const DESCRIPTORS_NEEDED: usize = 6;
 
 /// A device context that no other library uses, so all its asynchronous events are ours.
 pub struct Context(Raw<ibv_context>);
@@ -68,6 +75,23 @@ impl Drop for Context {
         // SAFETY: every object that was created on the context holds its owner, so none is left.
         destroy("a device context", || unsafe { ibv_close_device(self.raw()) });
     }
+}
+
+/// The names of this host's devices, for an open of `place`. There is at least one.
+pub fn devices_to_open(place: &str) -> Result<Vec<String>> {
+    // libibverbs and librdmacm skip a device if they lack the descriptors or the memory to examine
+    // it. Check for both first, or a shortage would be reported as a missing device.
+    ensure_spare()?;
+    drop((0..DESCRIPTORS_NEEDED).map(|_| EventFd::new()).collect::<Result<Vec<_>>>()?);
+    let devices = device_names();
+    if devices.is_empty() {
+        log::debug!(
+            target: ADAPTER,
+            "cannot open \"{place}\": this host has no RDMA device; transport=tcp needs none"
+        );
+        return Err(Error::InvalidAddress(AddressFault::Unsupported));
+    }
+    Ok(devices)
 }
 
 /// In libibverbs' order.

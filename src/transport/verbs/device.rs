@@ -2,21 +2,27 @@
 
 use std::{
     io, mem,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
+use dapl_cm::Gid;
 use rdma_sys::*;
 use rustix_futex_sync::Mutex;
 
 use super::{
     async_events::AsyncEvents, context::Context, inline::InlineProbe, quirks::Quirks,
-    sgl::SgeLimits,
+    sgl::SgeLimits, verbs_result,
 };
 use crate::{
     error::{Error, Resource, Result},
     sys::TimerThread,
-    transport::{DeviceFault, EventHandler},
+    transport::{DeviceFault, EventHandler, Fabric},
 };
+
+const IBV_LINK_LAYER_ETHERNET: u8 = 2;
 
 /// An open device. The adapters that are open on it may share one.
 pub struct Device {
@@ -30,6 +36,7 @@ pub struct Device {
     /// Retries the requests that wait in a send backlog.
     pub timer: TimerThread,
     fault_handlers: Mutex<Vec<Weak<EventHandler<DeviceFault>>>>,
+    has_failed: AtomicBool,
     pub inline_probe: InlineProbe,
     pub context: Arc<Context>,
 }
@@ -57,6 +64,43 @@ impl Port {
         let attr = device.context.query_port(number);
         let attr = attr.map_err(Error::lacking(Resource::Device, "open the RDMA device"))?;
         Ok(Self { device: device.clone(), number, attr })
+    }
+
+    pub fn fabric(&self) -> Fabric {
+        match self.attr.link_layer {
+            _ if self.device.is_iwarp => Fabric::Iwarp,
+            IBV_LINK_LAYER_ETHERNET => Fabric::Roce,
+            _ => Fabric::InfiniBand,
+        }
+    }
+
+    /// In bytes.
+    pub fn mtu(&self) -> u32 {
+        128 << self.attr.active_mtu.min(ibv_mtu::IBV_MTU_4096)
+    }
+
+    /// `None` for an index that has no GID.
+    pub fn gid(&self, index: u8) -> Option<Gid> {
+        // SAFETY: the context is open, and any bytes are a valid GID.
+        let gid = unsafe {
+            let mut gid: ibv_gid = mem::zeroed();
+            let context = self.device.context.raw();
+            verbs_result(ibv_query_gid(context, self.number, index.into(), &mut gid)).ok()?;
+            Gid::from(gid.raw)
+        };
+        (!gid.is_unspecified()).then_some(gid)
+    }
+
+    /// The partition keys, by index. An index that has none holds 0.
+    pub fn pkeys(&self) -> impl Iterator<Item = u16> {
+        (0..self.attr.pkey_tbl_len).map(|index| {
+            let mut key = 0;
+            // SAFETY: the context is open. On failure the key stays 0.
+            unsafe {
+                ibv_query_pkey(self.device.context.raw(), self.number, index.into(), &mut key)
+            };
+            u16::from_be(key)
+        })
     }
 }
 
@@ -88,6 +132,7 @@ impl Device {
             async_events,
             timer: TimerThread::default(),
             fault_handlers: Mutex::default(),
+            has_failed: AtomicBool::new(false),
             inline_probe: InlineProbe::new(&context, quirks)?,
             context,
         })
@@ -100,8 +145,13 @@ impl Device {
         handlers.push(Arc::downgrade(handler));
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Relaxed)
+    }
+
     /// Notifies each fault handler that has not been notified of an earlier fault.
     pub fn report_fault(&self, why: &str) {
+        self.has_failed.store(true, Relaxed);
         let handlers = mem::take(&mut *self.fault_handlers.lock());
         let fault = DeviceFault(format!("{}: {why}", self.name));
         for handler in handlers.iter().filter_map(Weak::upgrade) {

@@ -1,13 +1,11 @@
 //! The seam's listener and connection request, over those of any connection manager.
 #![forbid(unsafe_code)]
 
-use std::net::SocketAddr;
-
 use super::cm::{ConnectionManager, IncomingRequest};
 use crate::{
     error::Result,
     transport::{
-        self, EventHandler,
+        self, Address, EventHandler,
         trailer::{Kind, Trailer},
     },
 };
@@ -50,12 +48,16 @@ impl ConnRequest {
 }
 
 impl transport::ConnRequest for ConnRequest {
-    fn peer(&self) -> SocketAddr {
+    fn peer(&self) -> Address {
         self.incoming.peer()
     }
 
     fn private_data(&self) -> &[u8] {
         &self.incoming.private_data()[..self.consumer_length]
+    }
+
+    fn is_datagram(&self) -> bool {
+        self.incoming.is_datagram()
     }
 
     fn reject(self, private_data: &[u8]) {

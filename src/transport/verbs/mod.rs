@@ -4,6 +4,7 @@
 //! connection and asynchronous events, for all the adapters that are open on it. Connections are
 //! made in [`cm`], and what a device cannot do by itself is done in [`emulation`].
 
+mod ah;
 mod async_events;
 mod attributes;
 mod buffer;
@@ -35,7 +36,7 @@ use std::{io, ops::Range, ptr::NonNull, sync::Arc};
 use rdma_sys::ibv_qp_type;
 
 use self::{
-    cm::ConnectionManager,
+    cm::{Connection, ConnectionManager, ReadDepths},
     connected_qp::ConnectedQp,
     cq::Cq,
     device::Device,
@@ -48,11 +49,11 @@ use self::{
 };
 use super::{
     Access, Attributes, CmEvent, ConsumerRange, DeviceFault, EventHandler, QpInitAttr, QueueCaps,
-    SrqEvent, Transport,
+    ResolveBy, SrqEvent, Transport,
 };
 use crate::{
     config::{Parameters, TransportKind, Tuning},
-    error::Result,
+    error::{Error, Result},
     sys::without_cancellation,
 };
 
@@ -99,6 +100,7 @@ impl Transport for Verbs {
     type ConnectedQp = ConnectedQp;
     type Listener = Listener;
     type ConnRequest = ConnRequest;
+    type Resolution = Box<dyn Connection>;
 
     fn open(
         parameters: &Parameters,
@@ -155,6 +157,27 @@ impl Transport for Verbs {
         handler: EventHandler<CmEvent>,
     ) -> Result<ConnectedQp> {
         ConnectedQp::new(self, attr, qp, request, handler)
+    }
+
+    fn resolve(
+        &self,
+        qp: &ConnectedQp,
+        by: ResolveBy<'_, Self>,
+        private_data: &[u8],
+        handler: EventHandler<CmEvent>,
+    ) -> Result<Result<Self::Resolution, CmEvent>> {
+        let (qp, reads) = (qp.qp(), ReadDepths::default());
+        Ok(match by {
+            ResolveBy::Connect(peer) => {
+                let connection = self.cm.attach(qp, reads, handler)?;
+                connection.connect(peer, private_data).map(|()| connection)
+            }
+            ResolveBy::Accept(request) => match request.incoming.attach(qp, reads, handler) {
+                Ok(connection) => connection.accept(private_data).map(|()| connection),
+                Err(Error::PeerGone) => Err(CmEvent::Refused),
+                Err(error) => return Err(error),
+            },
+        })
     }
 
     fn listen(&self, port: u16, handler: EventHandler<ConnRequest>) -> Result<Listener> {

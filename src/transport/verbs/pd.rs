@@ -1,12 +1,17 @@
 //! Protection domains.
 
-use std::{ops::Range, sync::Arc};
+use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use rdma_sys::*;
 use rdma_types::{KeyTable, Registered};
-use rustix_futex_sync::RwLock;
+use rustix_futex_sync::{Mutex, RwLock};
 
-use super::{Raw, destroy, device::Device};
+use super::{
+    Raw,
+    ah::{Path, RawAh},
+    destroy,
+    device::Device,
+};
 use crate::{
     error::{Error, Resource, Result},
     transport::{Access, Sge},
@@ -17,6 +22,8 @@ pub struct Pd {
     pub(super) device: Arc<Device>,
     /// Empty unless the device needs bounce buffers. No MR in it is deregistered while it is locked.
     pub(super) mrs: RwLock<MrTable>,
+    /// See [`Self::destination`].
+    pub(super) address_handles: Mutex<HashMap<Path, RawAh>>,
 }
 
 /// The consumer's MRs by local key. When we copy a segment to or from a bounce buffer, the device
@@ -63,13 +70,19 @@ impl Pd {
         // SAFETY: the device keeps its context open.
         let raw = Raw::new(unsafe { ibv_alloc_pd(device.context.raw()) })
             .map_err(Error::lacking(Resource::Pd, "create a protection domain"))?;
-        Ok(Self { raw, device: device.clone(), mrs: RwLock::default() })
+        Ok(Self {
+            raw,
+            device: device.clone(),
+            mrs: RwLock::default(),
+            address_handles: Mutex::default(),
+        })
     }
 }
 
 impl Drop for Pd {
     fn drop(&mut self) {
-        // SAFETY: every object in the PD holds it, so none is left.
+        self.address_handles.get_mut().clear();
+        // SAFETY: every other object in the PD holds it, so none is left.
         destroy("a protection domain", || unsafe { ibv_dealloc_pd(self.raw.get()) });
     }
 }

@@ -8,6 +8,7 @@ use std::{
     },
 };
 
+use dapl_cm::QpType;
 use rdma_sys::*;
 
 use super::{
@@ -44,7 +45,7 @@ pub struct Qp {
 }
 
 /// Destroys the QP when it is dropped.
-struct RawQp(Raw<ibv_qp>);
+pub struct RawQp(pub Raw<ibv_qp>);
 
 impl Qp {
     pub fn new(verbs: &Verbs, attr: &QpInitAttr<'_, Verbs>) -> Result<Self> {
@@ -76,7 +77,7 @@ impl Qp {
                 recv_cq: receives.cq.get(),
                 srq: srq.as_ref().map_or(ptr::null_mut(), |srq| srq.raw.get()),
                 cap: ibv_qp_cap { max_inline_data, ..cap },
-                qp_type: verbs.qp_type,
+                qp_type: if attr.is_datagram { ibv_qp_type::IBV_QPT_UD } else { verbs.qp_type },
                 sq_sig_all: 0,
             };
             // SAFETY: all that the QP points at is held until the `RawQp` has been dropped: by this
@@ -124,6 +125,20 @@ impl Qp {
         &self.pd.device
     }
 
+    pub fn pd(&self) -> &Pd {
+        &self.pd
+    }
+
+    /// As it was created.
+    pub fn kind(&self) -> QpType {
+        // SAFETY: the QP is alive, and its type never changes.
+        match unsafe { (*self.raw().get()).qp_type } {
+            ibv_qp_type::IBV_QPT_UD => QpType::Ud,
+            ibv_qp_type::IBV_QPT_UC => QpType::Uc,
+            _ => QpType::Rc,
+        }
+    }
+
     pub fn qp_num(&self) -> u32 {
         // SAFETY: the QP is alive, and its number never changes.
         unsafe { (*self.raw().get()).qp_num }
@@ -163,17 +178,39 @@ impl Qp {
 
     /// Moves to the error state, in which the device flushes what is posted.
     pub fn set_error_state(&self) -> io::Result<()> {
-        // SAFETY: the QP is alive, and zeroes are valid attributes.
-        let modify = || unsafe {
-            let mut attr = ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_ERR, ..mem::zeroed() };
-            ibv_modify_qp(
-                self.raw().get(),
-                &mut attr,
-                ibv_qp_attr_mask::IBV_QP_STATE.0.cast_signed(),
-            )
-        };
-        let raises_sigpipe = self.device().quirks.raises_sigpipe;
-        verbs_result(if raises_sigpipe { without_sigpipe(modify) } else { modify() })
+        let modify = || self.modify(ibv_qp_state::IBV_QPS_ERR, ibv_qp_attr_mask(0), |_| {});
+        if self.device().quirks.raises_sigpipe { without_sigpipe(modify) } else { modify() }
+    }
+
+    /// Moves to `state`. `set` fills in the other attributes, which `mask` names.
+    pub fn modify(
+        &self,
+        state: ibv_qp_state::Type,
+        mask: ibv_qp_attr_mask,
+        set: impl FnOnce(&mut ibv_qp_attr),
+    ) -> io::Result<()> {
+        // SAFETY: the QP is alive.
+        unsafe { modify(self.raw(), state, mask, set) }
+    }
+}
+
+/// [`Qp::modify`] for any QP.
+///
+/// # Safety
+/// `qp` is alive.
+pub unsafe fn modify(
+    qp: Raw<ibv_qp>,
+    state: ibv_qp_state::Type,
+    mask: ibv_qp_attr_mask,
+    set: impl FnOnce(&mut ibv_qp_attr),
+) -> io::Result<()> {
+    // SAFETY: the caller's promise, and zeroes are valid attributes.
+    unsafe {
+        let mut attr = mem::zeroed();
+        set(&mut attr);
+        attr.qp_state = state;
+        let mask = (mask | ibv_qp_attr_mask::IBV_QP_STATE).0.cast_signed();
+        verbs_result(ibv_modify_qp(qp.get(), &mut attr, mask))
     }
 }
 

@@ -8,6 +8,7 @@ use std::{
     sync::Arc,
 };
 
+use dapl_cm::ucm::Q_KEY;
 use rdma_sys::{ibv_wr_opcode::*, *};
 
 use super::{Raw, mw::Mw, qp::Qp, quirks::Quirks, sgl::Payload, verbs_result};
@@ -235,6 +236,10 @@ impl WrBuilder {
             let set_imm_or_rkey = |value| (*raw).imm_data_invalidated_rkey_union.imm_data = value;
             let opcode = match operation {
                 Operation::Send => IBV_WR_SEND,
+                Operation::SendTo(to) => {
+                    (*raw).wr.ud = ud_t { ah: to.ah(), remote_qpn: to.qpn(), remote_qkey: Q_KEY };
+                    IBV_WR_SEND
+                }
                 Operation::SendInvalidate(key) => {
                     set_imm_or_rkey(key);
                     IBV_WR_SEND_WITH_INV

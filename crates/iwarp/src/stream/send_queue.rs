@@ -160,7 +160,8 @@ impl SendQueue {
     pub fn post<W>(&mut self, work: &SendWr<'_, W>) -> Result<(), QueueFull> {
         let tag = |remote: Remote| TaggedAddr { stag: remote.key, offset: remote.address };
         let kind = match work.operation {
-            Operation::Send => Kind::Send { invalidate: None },
+            // A stream has one peer, so a destination can name no other.
+            Operation::Send | Operation::SendTo(_) => Kind::Send { invalidate: None },
             Operation::SendInvalidate(key) => Kind::Send { invalidate: Some(key) },
             Operation::Write(to) => Kind::Write { to: tag(to), immediate: None },
             Operation::WriteImmediate(to, value) => {

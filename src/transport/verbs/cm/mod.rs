@@ -5,19 +5,27 @@
 //! with no lock held.
 
 mod cma;
+mod direct;
+mod pool;
+mod shared;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::sync::Arc;
+
+use dapl_cm::Gid;
 
 use super::{device::Port, qp::Qp};
 use crate::{
-    config::{Parameters, Tuning},
-    error::Result,
-    transport::{CmEvent, EventHandler, Listener, PrivateDataLimits},
+    config::{Manager, Parameters, Tuning},
+    error::{Error, Result},
+    transport::{Address, CmEvent, EventHandler, Listener, PrivateDataLimits},
 };
 
 /// Opens the port that an entry names, with the entry's connection manager.
 pub fn open(parameters: &Parameters, tuning: &Tuning) -> Result<Box<dyn ConnectionManager>> {
-    Ok(Box::new(cma::Cma::open(parameters, tuning)?))
+    Ok(match parameters.manager {
+        Manager::Cma => Box::new(cma::Cma::open(parameters, tuning)?),
+        Manager::Scm | Manager::Ucm => Box::new(direct::DirectCm::open(parameters)?),
+    })
 }
 
 /// Makes the connections of one adapter. It keeps an `EventThread` running for the port's device.
@@ -25,11 +33,27 @@ pub trait ConnectionManager: Send + Sync {
     fn port(&self) -> &Port;
 
     /// Where peers reach this adapter, with port number 0.
-    fn address(&self) -> SocketAddr;
+    fn address(&self) -> Address;
+
+    /// The GID that the adapter reports.
+    fn gid(&self) -> Gid {
+        self.port().gid(0).unwrap_or(Gid::UNSPECIFIED)
+    }
 
     fn private_data_limits(&self) -> PrivateDataLimits;
 
-    /// Moves a new QP to INIT, and takes all else that [`Connection::connect`] will need.
+    /// Whether it can resolve the addresses of UD QPs.
+    fn has_datagrams(&self) -> bool {
+        false
+    }
+
+    /// Moves a new UD QP to RTS. The handler gets its asynchronous errors.
+    fn start_datagrams(&self, _qp: &Qp, _handler: EventHandler<CmEvent>) -> Result<()> {
+        Err(Error::NotSupported)
+    }
+
+    /// Moves a new QP to INIT, and takes all else that [`Connection::connect`] will need. For a UD
+    /// QP, which has been started, the connection is one address resolution.
     fn attach(
         &self,
         qp: &Arc<Qp>,
@@ -45,15 +69,20 @@ pub trait ConnectionManager: Send + Sync {
     ) -> Result<Box<dyn Listener>>;
 }
 
-/// A peer's request to connect. Dropping one that is unanswered rejects it with no private data.
+/// A peer's request to connect. Dropping one that is unanswered gives the peer [`CmEvent::Refused`].
 pub trait IncomingRequest: Send + Sync {
-    fn peer(&self) -> SocketAddr;
+    fn peer(&self) -> Address;
 
     /// As it came on the wire.
     fn private_data(&self) -> &[u8];
 
-    /// What the peer asks of our QP.
-    fn read_depths(&self) -> ReadDepths;
+    /// Whether it is from a UD QP.
+    fn is_datagram(&self) -> bool {
+        false
+    }
+
+    /// What the peer needs of our QP, as far as its request says. `own` are the endpoint's.
+    fn read_depths(&self, own: ReadDepths) -> ReadDepths;
 
     /// Moves a new QP to INIT, and takes all else that [`Connection::accept`] will need. Until that
     /// accept succeeds, the request can still be rejected, or be attached to another QP once this
@@ -74,7 +103,7 @@ pub trait Connection: Send + Sync {
     fn local_port(&self) -> u16;
 
     /// An attempt that fails at once returns the event that the handler would have got.
-    fn connect(&self, peer: SocketAddr, private_data: &[u8]) -> Result<(), CmEvent>;
+    fn connect(&self, peer: Address, private_data: &[u8]) -> Result<(), CmEvent>;
 
     /// Failure is as for `connect`.
     fn accept(&self, private_data: &[u8]) -> Result<(), CmEvent>;

@@ -25,13 +25,11 @@ use std::{
 use rdma_sys::*;
 use rustix_futex_sync::Mutex;
 
-use self::{
-    filter::CqeFilter,
-    raw::{CompChannel, RawCq},
-};
+use self::filter::CqeFilter;
 pub use self::{
     filter::{CqeHandler, HandlerId, RecvCounter, Verdict},
     hold::CompletionHold,
+    raw::{CompChannel, RawCq},
 };
 use super::{Raw, device::Device, verbs_result};
 use crate::{

@@ -16,7 +16,6 @@ mod send_queue;
 
 use std::{
     borrow::Cow,
-    net::SocketAddr,
     sync::{Arc, OnceLock},
 };
 
@@ -34,7 +33,7 @@ use crate::{
     config::variables::warn_once,
     error::Result,
     transport::{
-        CmEvent, EventHandler, QpCaps, QpInitAttr, Sge,
+        Address, CmEvent, EventHandler, QpCaps, QpInitAttr, Sge,
         trailer::{Kind, Trailer},
     },
 };
@@ -65,7 +64,7 @@ pub struct Emulation {
     /// What our private data ends with, if we offer credits or agree to them.
     trailer_kind: Option<Kind>,
     /// Whom we connect to, for the warning that it has not agreed to credits.
-    peer: Arc<OnceLock<SocketAddr>>,
+    peer: Arc<OnceLock<Address>>,
 }
 
 impl Emulation {
@@ -116,7 +115,7 @@ impl Emulation {
         if self.trailer_kind.is_some() { PostPath::Emulated } else { PostPath::Direct }
     }
 
-    pub fn set_peer(&self, peer: SocketAddr) {
+    pub fn set_peer(&self, peer: Address) {
         self.peer.get_or_init(|| peer);
     }
 
@@ -199,9 +198,9 @@ fn recv_counter(counts: Arc<RecvCounts>, backlog: &Arc<SendBacklog>) -> RecvCoun
     })
 }
 
-fn warn_of_no_credits(peer: SocketAddr) {
+fn warn_of_no_credits(peer: Address) {
     warn_once(format!(
         "{} does not agree to flow=credits, so connections with it run without",
-        peer.ip()
+        peer.with_port(0)
     ));
 }

@@ -320,6 +320,7 @@ fn detach(operation: Operation<'_, Mw>) -> (Operation<'static, Mw>, Option<Mw>) 
     let detached = match operation {
         Bind(mw) => return (Nop, Some(mw.clone())),
         Send => Send,
+        SendTo(destination) => SendTo(destination),
         SendInvalidate(key) => SendInvalidate(key),
         Write(at) => Write(at),
         WriteImmediate(at, value) => WriteImmediate(at, value),

@@ -14,14 +14,13 @@ use crate::{
     error::{Error, Result},
     sys::EventFd,
     transport::{
-        CmEvent, EventHandler, Listener, PrivateDataLimits,
+        Address, CmEvent, EventHandler, Listener, PrivateDataLimits,
         verbs::{
             async_events::QpEvent,
             cm::{Connection, ConnectionManager, Disconnect, IncomingRequest, ReadDepths},
             device::{Device, Port},
             event_thread::{EventSource, EventThread},
             qp::Qp,
-            verbs_result,
         },
     },
 };
@@ -47,8 +46,8 @@ impl ManualCm {
     }
 
     /// The address to connect to, which has the peer's QP number as its port.
-    pub fn address_of(qp_num: u32) -> SocketAddr {
-        (Ipv4Addr::UNSPECIFIED, qp_num.try_into().unwrap()).into()
+    pub fn address_of(qp_num: u32) -> Address {
+        SocketAddr::from((Ipv4Addr::UNSPECIFIED, qp_num.try_into().unwrap())).into()
     }
 }
 
@@ -57,7 +56,7 @@ impl ConnectionManager for ManualCm {
         &self.port
     }
 
-    fn address(&self) -> SocketAddr {
+    fn address(&self) -> Address {
         Self::address_of(0)
     }
 
@@ -96,13 +95,7 @@ struct ManualConnection {
 
 impl ManualConnection {
     fn modify(&self, state: ibv_qp_state::Type, mask: Mask, set: impl FnOnce(&mut ibv_qp_attr)) {
-        // SAFETY: zeroes are valid attributes, and we hold the QP.
-        unsafe {
-            let mut attr = ibv_qp_attr { qp_state: state, ..mem::zeroed() };
-            set(&mut attr);
-            let mask = (mask | Mask::IBV_QP_STATE).0.cast_signed();
-            verbs_result(ibv_modify_qp(self.qp.raw().get(), &mut attr, mask)).unwrap();
-        }
+        self.qp.modify(state, mask, set).unwrap();
     }
 
     /// The port's first GID that stands for an IPv4 address, with its index.
@@ -122,7 +115,7 @@ impl Connection for ManualConnection {
         ManualCm::address_of(self.qp.qp_num()).port()
     }
 
-    fn connect(&self, peer: SocketAddr, _: &[u8]) -> Result<(), CmEvent> {
+    fn connect(&self, peer: Address, _: &[u8]) -> Result<(), CmEvent> {
         let path = Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN;
         let responder =
             Mask::IBV_QP_RQ_PSN | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;

@@ -20,7 +20,7 @@ use super::{
     Verbs, async_events::QpEvent, connected_qp::ConnectedQp, cq::Cq, mr::Mr, pd::Pd, srq::Srq,
 };
 use crate::{
-    config::{Parameters, Tuning},
+    config::{Manager, Parameters, Tuning},
     transport::{
         Access, CmEvent, CompletionFlags, ConnectedQp as _, ConsumerRange, Cq as _, EventHandler,
         Keys, Operation, Outcome, QpCaps, QpInitAttr, QueueCaps, SendWr, Sge, Sgl, Srq as _,
@@ -54,7 +54,7 @@ struct End {
 impl Adapter {
     fn open() -> Self {
         let (cm, attachments) = ManualCm::open(DEVICE, 1).unwrap();
-        let (parameters, tuning) = (Parameters::default(), Tuning::from_environment());
+        let (parameters, tuning) = (Parameters::default(), Tuning::from_environment(Manager::Cma));
         let verbs = Verbs::with_cm(Box::new(cm), &parameters, &tuning, EventHandler::new(drop));
         let verbs = verbs.unwrap();
         let (pd, sink) = (verbs.alloc_pd().unwrap(), &*Box::leak(Box::<AtomicU64>::default()));
@@ -72,7 +72,14 @@ impl Adapter {
     fn end(&self, shared: Option<&Srq>) -> End {
         let cq = Arc::new(self.verbs.create_cq(16).unwrap());
         let caps = QpCaps { requests: QUEUE, receives: QUEUE, ird: 0, ord: 0 };
-        let attr = QpInitAttr { pd: &self.pd, caps, requests: &*cq, receives: &*cq, shared };
+        let attr = QpInitAttr {
+            is_datagram: false,
+            pd: &self.pd,
+            caps,
+            requests: &*cq,
+            receives: &*cq,
+            shared,
+        };
         let (its_cq, (sender, events)) = (cq.clone(), mpsc::channel());
         let handler = EventHandler::new(move |event| sender.send((event, poll(&its_cq))).unwrap());
         let qp = self.verbs.create_qp(&attr).unwrap();
@@ -170,7 +177,7 @@ fn early_messages_wait_for_established_and_are_then_announced() {
 #[ignore = "needs soft-RoCE"]
 fn a_connection_that_never_comes_up_still_delivers_its_receives() {
     let end_the_attempt: [fn(&End); 2] =
-        [|end| end.cm.handler.notify(CmEvent::Rejected(Vec::new())), |end| _ = end.qp.disconnect()];
+        [|end| end.cm.handler.notify(CmEvent::Refused), |end| _ = end.qp.disconnect()];
     let adapter = Adapter::open();
     for end_the_attempt in end_the_attempt {
         let receiver = adapter.end(None);

@@ -22,7 +22,7 @@ use crate::{
     error::{Error, Resource, Result},
     logging::CONNECTION,
     transport::{
-        CmEvent, EventHandler,
+        Address, CmEvent, EventHandler, reject_prefix,
         verbs::{
             async_events::QpEvent,
             cm::{Connection, Disconnect},
@@ -119,7 +119,8 @@ impl Connection for CmaConnection {
         self.context.id.local_port()
     }
 
-    fn connect(&self, peer: SocketAddr, private_data: &[u8]) -> Result<(), CmEvent> {
+    fn connect(&self, peer: Address, private_data: &[u8]) -> Result<(), CmEvent> {
+        let peer = peer.socket_address().ok_or(CmEvent::Refused)?;
         let mut state = self.context.state.lock();
         state.stage = Stage::ResolvingAddress { attempt: 1 };
         state.destination = Some((peer, private_data.into()));
@@ -172,9 +173,9 @@ impl ConnContext {
             Action::Established => Some(CmEvent::Established(event.private_data)),
             // A reject by InfiniBand's CM itself carries other things than private data.
             Action::Rejected if !self.is_iwarp() && event.status != CONSUMER_REJECT => {
-                Some(CmEvent::Rejected(Vec::new()))
+                Some(CmEvent::Refused)
             }
-            Action::Rejected => Some(CmEvent::Rejected(event.private_data)),
+            Action::Rejected => Some(reject_prefix::event(&event.private_data)),
             Action::Unreachable => Some(CmEvent::Unreachable(event.describe())),
             Action::Closed => Some(CmEvent::Closed),
             Action::Broken => Some(CmEvent::Broken(event.describe())),
@@ -212,7 +213,7 @@ impl ConnContext {
         self.id.resolve_route(self.policy.route.timeout_ms)
     }
 
-    /// On iWARP `rdma_connect` can block, so there it runs on a thread of the dialer.
+    /// On iWARP `rdma_connect` can block, so there it runs on a thread of the pool.
     fn start_connect(self: &Arc<Self>) -> Result<(), CmEvent> {
         let mut state = self.state.lock();
         let (Some(qp), Some((_, private_data))) = (state.qp.upgrade(), state.destination.take())
@@ -225,7 +226,7 @@ impl ConnContext {
             return self.connect(qp, &private_data);
         }
         let this = self.clone();
-        self.dispatcher.dialer.run(move || this.report(this.connect(qp, &private_data).err()));
+        self.dispatcher.pool.run(move || this.report(this.connect(qp, &private_data).err()));
         Ok(())
     }
 
@@ -241,7 +242,7 @@ impl ConnContext {
             self.state.lock().stage = Stage::Ended;
             match cause.kind() {
                 // Soft-iWARP learns within the call that nobody listens.
-                io::ErrorKind::ConnectionRefused => CmEvent::Rejected(Vec::new()),
+                io::ErrorKind::ConnectionRefused => CmEvent::Refused,
                 _ => failure("connect")(cause),
             }
         })

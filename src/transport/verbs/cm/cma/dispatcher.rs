@@ -5,8 +5,7 @@
 use std::{
     io, mem,
     os::fd::{AsFd, BorrowedFd},
-    process,
-    sync::{Arc, Weak},
+    sync::Arc,
 };
 
 use rdma_sys::{ibv_qp_type, rdma_cm_event_type::*};
@@ -15,7 +14,6 @@ use rustix_futex_sync::Mutex;
 
 use super::{
     connection::ConnContext,
-    dialer::Dialer,
     id::{CmaEvent, EventChannel, Id},
     listener::CmaRequest,
     lookup::LocalPort,
@@ -23,11 +21,10 @@ use super::{
 use crate::{
     config::Tuning,
     error::{Error, Resource, Result},
-    sys::GlobalMutex,
     transport::{
         EventHandler,
         verbs::{
-            cm::IncomingRequest,
+            cm::{IncomingRequest, pool::CallPool, shared::SharedTable},
             device::Device,
             event_thread::{EventSource, EventThread},
         },
@@ -46,7 +43,7 @@ pub enum EventTarget {
 pub struct Dispatcher {
     pub device: Arc<Device>,
     pub channel: Arc<EventChannel>,
-    pub dialer: Dialer,
+    pub pool: CallPool,
     /// By [`Id::key`].
     targets: Mutex<FxHashMap<usize, EventTarget>>,
     /// Bound to the device only to keep it open in librdmacm, and to get the event of its removal.
@@ -59,40 +56,28 @@ pub struct SharedDevice {
     thread: Option<EventThread>,
 }
 
-static OPEN_DEVICES: GlobalMutex<Vec<OpenDevice>> = GlobalMutex::new(Vec::new());
-
-struct OpenDevice {
-    /// The process that opened it. A forked child lacks its threads, and must open its own.
-    pid: u32,
-    /// See [`LocalPort::device_key`].
-    key: usize,
-    shared: Weak<SharedDevice>,
-}
+/// By [`LocalPort::device_key`].
+static OPEN_DEVICES: SharedTable<usize, SharedDevice> = SharedTable::new();
 
 impl SharedDevice {
     /// Opens the device of `local`, unless this process has it open already.
     pub fn open(local: &LocalPort) -> Result<Arc<Self>> {
-        let mut open = OPEN_DEVICES.lock();
-        open.retain(|device| device.pid == process::id() && device.shared.strong_count() > 0);
-        let mut same = open.iter().filter(|device| device.key == local.device_key);
-        if let Some(shared) = same.find_map(|device| device.shared.upgrade()) {
-            return Ok(shared);
-        }
+        OPEN_DEVICES.get_or_open(local.device_key, |_| true, || Self::new(local))
+    }
+
+    fn new(local: &LocalPort) -> Result<Self> {
         let device = Arc::new(Device::open(&local.device_name)?);
         let dispatcher = Dispatcher::new(&device, local)
             .map_err(Error::lacking(Resource::Device, "open the RDMA device"))?;
         let thread = Some(EventThread::spawn(&device, dispatcher.clone())?);
-        let shared = Arc::new(Self { dispatcher, thread });
-        let (pid, key) = (process::id(), local.device_key);
-        open.push(OpenDevice { pid, key, shared: Arc::downgrade(&shared) });
-        Ok(shared)
+        Ok(Self { dispatcher, thread })
     }
 }
 
 impl Drop for SharedDevice {
     fn drop(&mut self) {
         self.thread = None;
-        self.dispatcher.dialer.stop();
+        self.dispatcher.pool.stop();
         self.dispatcher.pin_id.release_device_if_removed();
         // Connections that still await a last event hold the dispatcher, so this breaks a cycle.
         let _targets = mem::take(&mut *self.dispatcher.targets.lock());
@@ -103,8 +88,8 @@ impl Dispatcher {
     fn new(device: &Arc<Device>, local: &LocalPort) -> io::Result<Arc<Self>> {
         let channel = EventChannel::new()?;
         let pin_id = Id::bind(&channel, local.address, ibv_qp_type::IBV_QPT_UD)?;
-        let (dialer, targets) = Default::default();
-        Ok(Arc::new(Self { device: device.clone(), channel, dialer, targets, pin_id }))
+        let (pool, targets) = Default::default();
+        Ok(Arc::new(Self { device: device.clone(), channel, pool, targets, pin_id }))
     }
 
     pub fn register(&self, id: &Id, target: EventTarget) {

@@ -3,7 +3,7 @@
 
 use std::{
     io,
-    net::{Ipv4Addr, SocketAddr},
+    net::Ipv4Addr,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -22,8 +22,9 @@ use crate::{
     error::{Error, Resource, Result},
     logging::CONNECTION,
     transport::{
-        CmEvent, EventHandler, Listener,
+        Address, CmEvent, EventHandler, Listener,
         local_addr::is_port_taken,
+        reject_prefix,
         verbs::{
             cm::{Connection, IncomingRequest, ReadDepths},
             qp::Qp,
@@ -93,6 +94,12 @@ impl CmaRequest {
         }
     }
 
+    fn reject_once(&self, wire: &[u8]) {
+        if !self.is_answered.swap(true, Relaxed) {
+            Self::reject_id(&self.id, wire);
+        }
+    }
+
     pub fn reject_id(id: &Id, private_data: &[u8]) {
         if let Err(cause) = id.reject(private_data) {
             log::debug!(target: CONNECTION, "the peer is gone before our reject: {cause}");
@@ -101,15 +108,15 @@ impl CmaRequest {
 }
 
 impl IncomingRequest for CmaRequest {
-    fn peer(&self) -> SocketAddr {
-        self.id.peer().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into())
+    fn peer(&self) -> Address {
+        self.id.peer().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()).into()
     }
 
     fn private_data(&self) -> &[u8] {
         &self.private_data
     }
 
-    fn read_depths(&self) -> ReadDepths {
+    fn read_depths(&self, _: ReadDepths) -> ReadDepths {
         self.params.reads
     }
 
@@ -131,14 +138,12 @@ impl IncomingRequest for CmaRequest {
     }
 
     fn reject(&self, private_data: &[u8]) {
-        if !self.is_answered.swap(true, Relaxed) {
-            Self::reject_id(&self.id, private_data);
-        }
+        self.reject_once(&reject_prefix::prepend(private_data));
     }
 }
 
 impl Drop for CmaRequest {
     fn drop(&mut self) {
-        self.reject(&[]);
+        self.reject_once(&[]);
     }
 }

@@ -7,17 +7,12 @@ use rdma_sys::{ibv_port_state, ibv_qp_type};
 use super::id::{EventChannel, Id};
 use crate::{
     config::Parameters,
-    error::{AddressFault, Error, Resource, Result},
-    logging::ADAPTER,
-    sys::{EventFd, ensure_spare},
+    error::{Error, Resource, Result},
     transport::{
         local_addr::{LocalAddr, unusable},
-        verbs::context::{device_name, device_names, query_port},
+        verbs::context::{device_name, devices_to_open, query_port},
     },
 };
-
-/// How many descriptors libibverbs and librdmacm need to examine a device.
-const DESCRIPTORS_NEEDED: usize = 6;
 
 /// A local address, with the device and port that rdma_cm binds it to.
 pub struct LocalPort {
@@ -33,18 +28,7 @@ pub struct LocalPort {
 
 pub fn find(parameters: &Parameters) -> Result<LocalPort> {
     let place = &parameters.place;
-    // libibverbs and librdmacm skip a device if they lack the descriptors or the memory to examine
-    // it. Check for both first, or a shortage would be reported as a missing device.
-    ensure_spare()?;
-    drop((0..DESCRIPTORS_NEEDED).map(|_| EventFd::new()).collect::<Result<Vec<_>>>()?);
-    let devices = device_names();
-    if devices.is_empty() {
-        log::debug!(
-            target: ADAPTER,
-            "cannot open \"{place}\": this host has no RDMA device; transport=tcp needs none"
-        );
-        return Err(Error::InvalidAddress(AddressFault::Unsupported));
-    }
+    let devices = devices_to_open(place)?;
     let resolved = LocalAddr::resolve(place, |name| devices.iter().any(|device| device == name))?;
     let channel = EventChannel::new().map_err(|cause| rdma_cm_error(place, &cause))?;
     let (LocalAddr::Addresses(addresses)

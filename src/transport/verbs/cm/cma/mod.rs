@@ -2,7 +2,6 @@
 
 mod bind;
 mod connection;
-mod dialer;
 mod dispatcher;
 mod id;
 mod listener;
@@ -24,7 +23,7 @@ use crate::{
     config::{Parameters, Tuning},
     error::{Error, Resource, Result},
     transport::{
-        CmEvent, EventHandler, Listener, PrivateDataLimits,
+        Address, CmEvent, EventHandler, Listener, PrivateDataLimits, reject_prefix,
         verbs::{device::Port, qp::Qp, qp_type},
     },
 };
@@ -34,11 +33,11 @@ const MAX_RETRIES: u8 = 7;
 
 /// What InfiniBand's connection messages hold. rdma_cm takes 36 of the request's 92 bytes.
 const INFINIBAND_PRIVATE_DATA: PrivateDataLimits =
-    PrivateDataLimits { connect: 56, accept: 196, reject: 148 };
+    PrivateDataLimits { connect: 56, accept: 196, reject: 148 - reject_prefix::LENGTH };
 
 /// Soft-iWARP adds the four bytes of MPA revision 2 to a length that it keeps in eight bits.
 const IWARP_PRIVATE_DATA: PrivateDataLimits =
-    PrivateDataLimits { connect: 251, accept: 251, reject: 251 };
+    PrivateDataLimits { connect: 251, accept: 251, reject: 251 - reject_prefix::LENGTH };
 
 pub struct Cma {
     port: Port,
@@ -72,8 +71,8 @@ impl ConnectionManager for Cma {
         &self.port
     }
 
-    fn address(&self) -> SocketAddr {
-        self.address
+    fn address(&self) -> Address {
+        self.address.into()
     }
 
     fn private_data_limits(&self) -> PrivateDataLimits {
@@ -87,7 +86,7 @@ impl ConnectionManager for Cma {
         handler: EventHandler<CmEvent>,
     ) -> Result<Box<dyn Connection>> {
         if self.port.device.is_iwarp {
-            self.dispatcher().dialer.start()?;
+            self.dispatcher().pool.start()?;
         }
         let id = self.bind_outgoing().map_err(Error::lacking(Resource::Qp, "get a local port"))?;
         let params = ConnParams {

@@ -1,7 +1,8 @@
-//! Threads for `rdma_connect` on iWARP, which can block until TCP has connected or given up.
+//! Threads for the calls of a connection manager that can wait for the peer. On iWARP,
+//! `rdma_connect` waits for TCP. On RoCE, a verb that is given a path waits for ARP.
 //!
-//! A peer that does not answer must not hold up the event thread. Up to `MAX_THREADS` connects run
-//! at once, and further ones wait for their turn.
+//! A peer that does not answer must not hold up the event thread. Up to `MAX_THREADS` calls run at
+//! once, and further ones wait for their turn.
 #![forbid(unsafe_code)]
 
 use std::{
@@ -19,8 +20,8 @@ const MAX_THREADS: usize = 4;
 
 type Job = Box<dyn FnOnce() + Send>;
 
-#[derive(Default)]
-pub struct Dialer(Arc<ThreadPool>);
+#[derive(Clone, Default)]
+pub struct CallPool(Arc<ThreadPool>);
 
 #[derive(Default)]
 struct ThreadPool {
@@ -36,7 +37,7 @@ struct JobQueue {
     is_stopped: bool,
 }
 
-impl Dialer {
+impl CallPool {
     /// Starts the first thread. Call it before [`Self::run`], which has no way to report a failure.
     pub fn start(&self) -> Result<()> {
         let mut queue = self.0.queue.lock();
@@ -45,6 +46,9 @@ impl Dialer {
 
     pub fn run(&self, job: impl FnOnce() + Send + 'static) {
         let mut queue = self.0.queue.lock();
+        if queue.is_stopped {
+            return;
+        }
         queue.jobs.push_back(Box::new(job));
         if queue.jobs.len() > queue.idle_threads && queue.threads.len() < MAX_THREADS {
             // Without another thread, the job waits for its turn.
@@ -65,7 +69,7 @@ impl Dialer {
 
     fn add_thread(&self, queue: &mut JobQueue) -> Result<()> {
         let pool = self.0.clone();
-        queue.threads.push(Worker::spawn("daplrs-dial", move || work(&pool))?);
+        queue.threads.push(Worker::spawn("daplrs-connect", move || work(&pool))?);
         queue.idle_threads += 1;
         Ok(())
     }
