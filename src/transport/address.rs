@@ -66,7 +66,10 @@ impl Address {
             }
             (Self::Ucm { qp: own, .. }, Self::Ucm { qp: peer, .. }) => {
                 let names_a_port = match own.lid {
-                    0 => !peer.gid.is_unspecified() && !peer.gid.is_multicast(),
+                    0 => {
+                        peer.lid = 0;
+                        !peer.gid.is_unspecified() && !peer.gid.is_multicast()
+                    }
                     _ => UNICAST_LIDS.contains(&peer.lid),
                 };
                 names_a_port && ORDINARY_QPNS.contains(&peer.qpn)

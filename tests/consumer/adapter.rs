@@ -20,11 +20,11 @@ tests![
 fn query_describes_the_device_and_the_entry() {
     let ia = Ia::open();
     let (adapter, provider) = (ia.attributes(), ia.provider());
-    assert_eq!(ia.address(), (fabric().address(), 0).into());
+    assert!(is_this_node(ia.address()) && ia.address().port() == 0, "{}", ia.address());
     assert_eq!(text(provider.provider_name.as_ptr()), ENTRY);
     assert_eq!((provider.dapl_version_major, provider.dapl_version_minor), (2, 0));
     assert_eq!(provider.is_thread_safe, DAT_FALSE);
-    assert_eq!(provider.max_private_data_size, fabric().pick(251, 56, 247));
+    assert_eq!(provider.max_private_data_size, fabric().pick(251, manager().pick(56, 68, 68), 247));
     assert_eq!(provider.ep_creator, DAT_PSP_CREATES_EP_IFASKED);
     assert_eq!(provider.srq_supported, DAT_TRUE);
     assert_eq!(provider.evd_stream_merging_supported, [[DAT_TRUE; 6]; 6]);
@@ -45,11 +45,17 @@ fn named_attributes_begin_with_the_stock_ones() {
         DAT_IB_PORT_NUMBER DAT_EXTENSION_INTERFACE DAT_IB_FETCH_AND_ADD DAT_IB_CMP_AND_SWAP \
         DAT_IB_IMMED_DATA DAT_COUNTERS DAPLRS_TRANSPORT DAPLRS_FABRIC DAPLRS_FLOW \
         DAPLRS_MAX_INLINE DAPLRS_SEND_WITH_INVALIDATE ";
-    assert!(format!("{} ", names.join(" ")).starts_with(expected), "{names:?}");
+    let expected = match manager() {
+        Manager::Cma => expected.to_owned(),
+        _ => expected.replace("DAT_COUNTERS", "DAT_IB_UD DAT_COUNTERS"),
+    };
+    assert!(format!("{} ", names.join(" ")).starts_with(&expected), "{names:?}");
+    assert_eq!(ia.named("DAT_IB_PROVIDER_NAME"), manager().pick("CMA", "SCM", "UCM"));
     assert_eq!(ia.named("DAT_IB_RDMA_READ"), "TRUE");
     assert_eq!(ia.named("DAT_IB_PORT_STATUS"), "ACTIVE");
     assert_eq!(ia.named("DAPLRS_TRANSPORT"), fabric().pick("tcp", "verbs", "verbs"));
-    assert_eq!(ia.named("DAPLRS_FABRIC"), fabric().pick("TCP", "RoCE", "iWARP"));
+    let link = if imitates_infiniband() { "InfiniBand" } else { "RoCE" };
+    assert_eq!(ia.named("DAPLRS_FABRIC"), fabric().pick("TCP", link, "iWARP"));
     for extension in ["DAT_IB_FETCH_AND_ADD", "DAT_IB_CMP_AND_SWAP", "DAT_IB_IMMED_DATA"] {
         assert_eq!(ia.named(extension), fabric().pick("TRUE", "TRUE", "FALSE"));
     }

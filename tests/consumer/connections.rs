@@ -20,12 +20,12 @@ tests![
     a_killed_peer_ends_the_connection,
 ];
 
-/// InfiniBand's connection messages have a fixed size, so their private data arrives padded.
+/// rdma_cm's messages on InfiniBand and RoCE have a fixed size, so their private data arrives padded.
 #[track_caller]
 pub fn assert_carries(received: &[u8], sent: &[u8]) {
     let (data, padding) = received.split_at(sent.len());
     assert_eq!(data, sent);
-    assert!(padding.is_empty() || fabric() == Fabric::Roce && padding.iter().all(|&it| it == 0));
+    assert!(padding.is_empty() || fabric_name() == "roce" && padding.iter().all(|&it| it == 0));
 }
 
 fn both_sides_learn_the_addresses_and_pass_through_the_states() {
@@ -37,9 +37,9 @@ fn both_sides_learn_the_addresses_and_pass_through_the_states() {
     // SAFETY: every member is a handle.
     assert_eq!(unsafe { arrival.sp_handle.psp_handle }, *listener.psp);
     assert_eq!((arrival.conn_qual, arrival.truncate_flag), (listener.port, DAT_FALSE));
-    assert_eq!(socket_address(arrival.local_ia_address_ptr).ip(), fabric().address());
+    assert_eq!(socket_address(arrival.local_ia_address_ptr), server.ia.address());
     let request = Cr(arrival.cr_handle).query();
-    assert_eq!(socket_address(request.remote_ia_address_ptr).ip(), fabric().address());
+    assert_eq!(socket_address(request.remote_ia_address_ptr), client.ia.address());
     assert_eq!(request.local_ep_handle, DAT_HANDLE_NULL);
 
     establish(&client, Cr(arrival.cr_handle), &server);
@@ -48,15 +48,15 @@ fn both_sides_learn_the_addresses_and_pass_through_the_states() {
     assert_ne!(near.local_port_qual, 0);
     assert_eq!([request.remote_port_qual, far.remote_port_qual], [near.local_port_qual; 2]);
     assert_eq!([near.remote_port_qual, far.local_port_qual], [listener.port; 2]);
-    for address in [near.remote_ia_address_ptr, far.remote_ia_address_ptr] {
-        assert_eq!(socket_address(address).ip(), fabric().address());
-    }
+    assert_eq!(socket_address(near.remote_ia_address_ptr), server.ia.address());
+    assert_eq!(socket_address(far.remote_ia_address_ptr), client.ia.address());
     Cr(arrival.cr_handle).reject(&[]).is(DAT_INVALID_HANDLE);
     client.ep.connect(listener.address, listener.port, &[]).is(DAT_INVALID_STATE);
 }
 
 fn private_data_goes_both_ways_up_to_its_limit() {
-    let (connect_limit, accept_limit) = fabric().pick((255, 255), (56, 196), (251, 251));
+    let (connect_limit, accept_limit) =
+        fabric().pick((255, 255), manager().pick((56, 196), (68, 68), (68, 68)), (251, 251));
     let ia = Ia::open();
     let listener = ia.listen();
     for (asked, answered) in [(0, 0), (1, 3), (connect_limit, accept_limit)] {
@@ -77,7 +77,7 @@ fn private_data_goes_both_ways_up_to_its_limit() {
 }
 
 fn a_rejection_carries_its_private_data() {
-    let limit = fabric().pick(251, 144, 247);
+    let limit = fabric().pick(251, manager().pick(144, 68, 68), 247);
     let ia = Ia::open();
     let listener = ia.listen();
     for reason in [0, 5, limit].map(|size| pattern(4, size)) {

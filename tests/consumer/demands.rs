@@ -60,7 +60,10 @@ fn qualifiers_above_65535_work_and_a_busy_one_says_so() {
     let qualifier = ((1 << 40) + unused_port()..).find(is_free).unwrap();
     assert_eq!(listen(qualifier), Err(in_use));
     // The stock provider's mapping, which a mixed cluster depends on.
-    assert_eq!(listen(qualifier % 32001 + 33534), Err(in_use));
+    assert_eq!(
+        listen(manager().pick(qualifier % 32001 + 33534, qualifier % 65536, qualifier % 65536)),
+        Err(in_use)
+    );
 
     client.ep.connect(ia.address(), qualifier, &[]).ok();
     let arrival = evd.expect(DAT_CONNECTION_REQUEST_EVENT).arrival();

@@ -25,7 +25,7 @@ fn query_gives_what_was_created() {
     assert_eq!(evds, [*side.receives, *side.requests, *side.connection]);
     assert_eq!((it.ep_attr.max_recv_dtos, it.ep_attr.max_request_iov), (7, 3));
     assert_eq!(it.ep_state, DAT_EP_STATE_UNCONNECTED);
-    assert_eq!(socket_address(it.local_ia_address_ptr).ip(), fabric().address());
+    assert!(is_this_node(socket_address(it.local_ia_address_ptr)));
 }
 
 fn unsupported_attributes_are_refused() {

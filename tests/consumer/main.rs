@@ -22,6 +22,7 @@ mod agents;
 mod arguments;
 mod connections;
 mod credits;
+mod datagrams;
 mod demands;
 mod dispatchers;
 mod endpoints;
@@ -30,6 +31,7 @@ mod extensions;
 mod faults;
 mod guest;
 mod long_lists;
+mod managers;
 mod memory;
 mod notifiers;
 mod other_services;
@@ -71,6 +73,8 @@ fn main() -> ExitCode {
         placement,
         long_lists,
         unreliable,
+        managers,
+        datagrams,
         memory,
         windows,
         shared_queues,

@@ -1,5 +1,5 @@
-//! Connecting to a port on which something other than a DAT consumer listens. On RoCE, TCP's ports are
-//! not the device's, so the request finds no listener.
+//! Connecting to a port on which something other than a DAT consumer listens. With rdma_cm on RoCE,
+//! TCP's ports are not the device's, so the request finds no listener.
 
 use std::{
     io::{Read, Write},
@@ -20,7 +20,7 @@ fn assert_rejected_by<Kept: Send + 'static>(serve: fn(TcpStream) -> Kept) {
     let place = service.local_addr().unwrap();
     thread::spawn(move || service.incoming().flatten().map(serve).collect::<Vec<_>>());
     let side = Ia::open().side();
-    side.ep.connect(place, place.port().into(), b"hello").ok();
+    side.ep.connect(place, (place.port() - port_offset()).into(), b"hello").ok();
     side.sees(DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
     assert_eq!(side.ep.state(), DAT_EP_STATE_DISCONNECTED);
 }

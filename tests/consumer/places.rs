@@ -17,12 +17,15 @@ tests![
 #[track_caller]
 pub fn assert_works(entry: &str, address: IpAddr) {
     let ia = Ia::open_entry(entry).unwrap_or_else(|status| panic!("{entry:?}: {status:?}"));
-    assert_eq!(ia.address().ip(), address, "{entry:?}");
+    assert_eq!(ia.address().ip().to_canonical(), address, "{entry:?}");
     let (client, server) = (ia.side(), ia.side());
     connect(&client, &server);
     client.tell(&server, entry.as_bytes());
     for side in [client, server] {
-        assert_eq!(socket_address(side.ep.query().remote_ia_address_ptr).ip(), address);
+        assert_eq!(
+            socket_address(side.ep.query().remote_ia_address_ptr).ip().to_canonical(),
+            address
+        );
     }
 }
 
@@ -44,7 +47,7 @@ fn an_ipv6_address() {
 
 fn a_verbs_device_and_its_port() {
     let device = if fabric() == Fabric::Roce { "rxe0" } else { "siw0" };
-    let entries = [1, 0, 2].map(|port| format!("{device} {port}"));
+    let entries = [1, 0, 2].map(|port| fabric().at(&format!("{device} {port}")));
     runner::add_entries(&entries);
     entries[..2].iter().for_each(|entry| assert_works(entry, fabric().address()));
     assert_eq!(Ia::open_entry(&entries[0]).unwrap().named("DAT_IB_DEVICE_NAME"), device);
@@ -58,7 +61,7 @@ fn auto_takes_an_address_of_this_host() {
     let address = ia.address();
     assert!(!address.ip().is_unspecified());
     // Only an address of this host can be bound. Nothing is sent.
-    std::net::UdpSocket::bind(address).unwrap();
+    std::net::UdpSocket::bind((address.ip().to_canonical(), 0)).unwrap();
     assert_eq!(ia.named("DAT_IB_PORT_STATUS"), "ACTIVE");
     assert_eq!(ia.named("DAPLRS_TRANSPORT"), fabric().pick("tcp", "verbs", "verbs"));
 }
@@ -71,6 +74,8 @@ fn a_malformed_entry_is_refused_with_a_message() {
         ("lo 0 speed=max", "`speed`"),
         ("lo 0 crc=on crc=off", "twice"),
         ("lo 0 transport=tcp qp=uc", "always reliable"),
+        ("lo 0 transport=tcp cm=ucm", "cm=ucm needs InfiniBand or RoCE"),
+        ("lo 0 gid=1", "needs cm=scm or cm=ucm"),
     ];
     runner::add_entries(&cases.map(|(entry, _)| entry.to_owned()));
     for (entry, cause) in cases {

@@ -5,7 +5,7 @@ use std::process::{self, Command};
 use support::*;
 
 tests![
-    sixty_four_bytes_are_taken_at_post_time_by_default,
+    short_messages_are_taken_at_post_time_by_default,
     max_inline_is_honoured,
     max_inline_above_the_devices_limit_is_lowered_with_one_warning,
     junk_in_any_variable_gives_one_warning_and_the_default,
@@ -46,12 +46,16 @@ fn assert_inline_limit(limit: usize) {
     client.requests.ends(5, crate::transfers::bad_local_key());
 }
 
+fn default_inline() -> usize {
+    manager().pick(64, 200, 64)
+}
+
 fn warnings() -> usize {
     times_logged(&["warning"])
 }
 
-fn sixty_four_bytes_are_taken_at_post_time_by_default() {
-    assert_inline_limit(64);
+fn short_messages_are_taken_at_post_time_by_default() {
+    assert_inline_limit(default_inline());
     assert_eq!(warnings(), 0);
 }
 

@@ -7,7 +7,7 @@ use support::*;
 use crate::{
     baseline::Baseline,
     faults::promptly,
-    flow::{Flow, SMALL, WINDOW, exchange, place_of},
+    flow::{Flow, SMALL, WINDOW, exchange},
     scarce::{Descriptors, Memory, Scarce, status_bytes},
 };
 
@@ -64,7 +64,7 @@ impl<S: Scarce> Squeeze<S> {
     /// attempt with its event; then this gives `None`.
     fn connect(&mut self, ias: &[Ia; 2], to: &Listener, pages: [u64; 2]) -> Option<[Flow; 2]> {
         let mut client = self.flow(&ias[0], pages[0]);
-        self.act("connect", || client.connect(place_of(to), DAT_TIMEOUT_INFINITE));
+        self.act("connect", || client.connect(to.place(), DAT_TIMEOUT_INFINITE));
         let mut times = 0..100;
         let mut wait = |this: &mut Self| this.scarce.give(times.next().expect("no progress"));
         let request = loop {

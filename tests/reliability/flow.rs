@@ -128,7 +128,7 @@ impl Flow {
     #[track_caller]
     pub fn pair(near: &Ia, far: &Ia, listener: &Listener, longest: usize) -> [Self; 2] {
         let mut client = Self::new(near, longest);
-        client.connect(place_of(listener), DAT_TIMEOUT_INFINITE).ok();
+        client.connect(listener.place(), DAT_TIMEOUT_INFINITE).ok();
         let server = Self::answer(far, listener.evd.request());
         let mut both = [client, server];
         both.iter_mut().for_each(|flow| flow.run_until(|it| it.established));
@@ -391,10 +391,6 @@ impl Flow {
 
 fn has_rdma(round: u64) -> bool {
     round % 4 == 1
-}
-
-pub fn place_of(listener: &Listener) -> SocketAddr {
-    SocketAddr::new(listener.address.ip(), listener.port as u16)
 }
 
 /// Steps both ends in turn until the client has taken `count` more messages.

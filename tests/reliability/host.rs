@@ -13,7 +13,7 @@ use std::{
 
 use support::*;
 
-use crate::flow::{Flow, LARGE, SMALL, assert_ended, exchange, place_of};
+use crate::flow::{Flow, LARGE, SMALL, assert_ended, exchange};
 
 tests![
     children_that_exit_leave_the_transfers_alone,
@@ -104,7 +104,7 @@ fn a_child_that_lives_on_holds_no_port_or_connection() {
     let Listener { psp, evd, port, .. } = scene.listener;
     ok!(dat_psp_free(*psp));
     let mut refused = Flow::new(&scene.near, SMALL);
-    refused.connect(place_of(&scene.listener), DAT_TIMEOUT_INFINITE).ok();
+    refused.connect(scene.listener.place(), DAT_TIMEOUT_INFINITE).ok();
     assert_eq!(refused.run_out(TIMEOUT), DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
     let [client, server] = &mut scene.flows;
     client.hang_up(DAT_CLOSE_ABRUPT_FLAG);
@@ -122,7 +122,7 @@ fn a_program_that_we_start_inherits_no_descriptor() {
     let scene = Scene::new(SMALL);
     let _notifier = scene.near.cno_with_fd();
     let mut asking = Flow::new(&scene.near, SMALL);
-    asking.connect(place_of(&scene.listener), DAT_TIMEOUT_INFINITE).ok();
+    asking.connect(scene.listener.place(), DAT_TIMEOUT_INFINITE).ok();
     let unanswered = scene.listener.evd.request();
     assert_eq!(inherited(), before);
     unanswered.reject(&[]).ok();

@@ -1,11 +1,6 @@
 //! A process that is slow or stopped loses neither data nor its connection.
 
-use std::{
-    io::{self, Read, Write},
-    net::SocketAddr,
-    thread,
-    time::Duration,
-};
+use std::{io, thread, time::Duration};
 
 use support::*;
 
@@ -22,10 +17,8 @@ fn signal(child: i32, signal: i32) {
 fn a_client_may_be_stopped_while_its_request_is_accepted() {
     let (mut hear, mut tell) = io::pipe().unwrap();
     let client = runner::fork(|| {
-        let mut port = [0; 8];
-        hear.read_exact(&mut port).unwrap();
-        let (side, host) = (Ia::open().side(), SocketAddr::new(fabric().address(), 0));
-        side.ep.connect(host, u64::from_ne_bytes(port), b"").ok();
+        let (place, side) = (read_place(&mut hear), Ia::open().side());
+        side.ep.connect(place, place.port().into(), b"").ok();
         let outcome = side.connection.wait(3 * TIMEOUT, 1).0.unwrap();
         assert_eq!(outcome.event_number, DAT_CONNECTION_EVENT_ESTABLISHED);
         side.ep.send(side.buffer.put(0, b"awake"), 1).ok();
@@ -35,7 +28,7 @@ fn a_client_may_be_stopped_while_its_request_is_accepted() {
     let server = Ia::open().side();
     let listener = server.ia.listen();
     server.ep.recv(server.buffer.at(0..8), 1).ok();
-    tell.write_all(&listener.port.to_ne_bytes()).unwrap();
+    write_place(&mut tell, listener.place());
     let request = listener.evd.request();
     signal(client, libc::SIGSTOP);
     // SAFETY: the process is our child, and no status is asked for.

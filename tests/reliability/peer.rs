@@ -35,10 +35,9 @@ impl Nursery {
     /// The first server, or the one that follows a killed one.
     #[track_caller]
     pub fn peer(&mut self) -> Peer {
-        let mut words = [[0; 4]; 2];
-        self.0.read_exact(words.as_flattened_mut()).expect("the server's checks pass");
-        let [pid, port] = words.map(i32::from_le_bytes);
-        Peer { pid, place: SocketAddr::new(fabric().address(), port as u16) }
+        let mut pid = [0; 4];
+        self.0.read_exact(&mut pid).expect("the server's checks pass");
+        Peer { pid: i32::from_le_bytes(pid), place: read_place(&mut self.0) }
     }
 
     /// Asserts that none of this server's checks has failed.
@@ -52,8 +51,8 @@ impl Nursery {
 fn serve(announce: &mut PipeWriter) {
     let ia = Ia::open();
     let listener = ia.listen();
-    let words = [process::id(), listener.port as u32].map(u32::to_le_bytes);
-    announce.write_all(words.as_flattened()).unwrap();
+    announce.write_all(&process::id().to_le_bytes()).unwrap();
+    write_place(announce, listener.place());
     loop {
         let (Ok(event), _) = listener.evd.wait(TIMEOUT, 1) else { continue };
         let mut flow = Flow::answer(&ia, Cr(event.arrival().cr_handle));

@@ -14,7 +14,7 @@ use support::*;
 use crate::{
     baseline::Baseline,
     faults::promptly,
-    flow::{Flow, SMALL, assert_ended, exchange, place_of},
+    flow::{Flow, SMALL, assert_ended, exchange},
     random::Random,
 };
 
@@ -44,7 +44,7 @@ fn both_ends_connect_to_each_other_at_once() {
         for _ in 0..rounds() / 2 {
             let mut client = Flow::new(&ias[me], SMALL);
             client.rounds = 5;
-            client.connect(place_of(&listeners[1 - me]), DAT_TIMEOUT_INFINITE).ok();
+            client.connect(listeners[1 - me].place(), DAT_TIMEOUT_INFINITE).ok();
             let mut server = Flow::answer(&ias[me], listeners[me].evd.request());
             thread::scope(|scope| {
                 scope.spawn(|| server.run_out(TIMEOUT));
@@ -86,7 +86,7 @@ fn a_disconnect_crosses_the_answer_to_its_connect() {
     let listener = far.listen();
     for round in 0..rounds() {
         let mut client = Flow::new(&near, SMALL);
-        client.connect(place_of(&listener), DAT_TIMEOUT_INFINITE).ok();
+        client.connect(listener.place(), DAT_TIMEOUT_INFINITE).ok();
         let request = listener.evd.request();
         let mut server = (round % 3 > 0).then(|| Flow::new(&far, SMALL));
         thread::scope(|scope| {
@@ -112,7 +112,7 @@ fn a_listener_is_freed_as_requests_arrive() {
         let listener = far.listen();
         let mut clients = [(); 4].map(|()| Flow::new(&near, SMALL));
         for client in &mut clients {
-            client.connect(place_of(&listener), DAT_TIMEOUT_INFINITE).ok();
+            client.connect(listener.place(), DAT_TIMEOUT_INFINITE).ok();
         }
         dawdle(&mut random);
         ok!(dat_psp_free(*listener.psp));

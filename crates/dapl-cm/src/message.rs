@@ -99,11 +99,7 @@ impl Message {
     pub fn decode_header(header: &[u8; HEADER]) -> Result<(Self, usize), Malformed> {
         let half = |at| u16::from_be_bytes(field(header, at));
         let word = |at| u32::from_be_bytes(field(header, at));
-        let (version, op, length) = (half(offset::VERSION), half(offset::OP), half(offset::LENGTH));
-        if version < OLDEST_VERSION {
-            return Err(Malformed::Version(version));
-        }
-        let op = Op::from_code(op).ok_or(Malformed::Op(op))?;
+        let ((version, op), length) = (decode_start(field(header, 0))?, half(offset::LENGTH));
         if usize::from(length) > MAX_PRIVATE_DATA {
             return Err(Malformed::Length(length));
         }
@@ -192,6 +188,15 @@ impl Op {
         let all = [Req, Rep, ConsumerReject, ProviderReject, Rtu, Dreq, Drep];
         all.into_iter().find(|op| *op as u16 == code)
     }
+}
+
+/// The version and the op, with which every message begins. On scm they are the whole of an RTU.
+pub(crate) fn decode_start([v0, v1, op0, op1]: [u8; 4]) -> Result<(u16, Op), Malformed> {
+    let (version, op) = (u16::from_be_bytes([v0, v1]), u16::from_be_bytes([op0, op1]));
+    if version < OLDEST_VERSION {
+        return Err(Malformed::Version(version));
+    }
+    Ok((version, Op::from_code(op).ok_or(Malformed::Op(op))?))
 }
 
 /// A stock provider may answer with the header that it received. The op inside the extension tells

@@ -9,7 +9,7 @@ use std::{
 
 use crate::{
     ConnParams, Event, MAX_PRIVATE_DATA, QpAddress, QpType,
-    message::{HEADER, Malformed, Message, Op, Party, VERSION},
+    message::{HEADER, Malformed, Message, Op, Party, VERSION, decode_start},
 };
 
 /// What is added to a connection qualifier, modulo 65536, to give the TCP port.
@@ -224,10 +224,10 @@ impl Connection {
         }
     }
 
-    /// An RTU is only the first two fields of a header: the version and the op.
     fn read_rtu(&mut self, qp_type: QpType) {
-        let Some(([_, _, op @ ..], rest)) = self.received.split_first_chunk::<4>() else { return };
-        let (is_rtu, is_followed) = (u16::from_be_bytes(*op) == Op::Rtu as u16, !rest.is_empty());
+        let Some((start, rest)) = self.received.split_first_chunk() else { return };
+        let (is_rtu, is_followed) =
+            (matches!(decode_start(*start), Ok((_, Op::Rtu))), !rest.is_empty());
         if is_rtu {
             self.received = Vec::new();
             self.establish(qp_type);
@@ -239,6 +239,8 @@ impl Connection {
 
     /// Takes one message off the front of what has arrived, if all of it is there.
     fn take_message(&mut self) -> Result<Option<Message>, Malformed> {
+        // Another service's greeting may be shorter than a header.
+        self.received.first_chunk().copied().map(decode_start).transpose()?;
         let Some((header, rest)) = self.received.split_first_chunk() else { return Ok(None) };
         let (mut message, length) = Message::decode_header(header)?;
         let filler = message.scm_filler();

@@ -125,21 +125,3 @@ pub fn text(string: *const c_char) -> String {
     // SAFETY: the provider's strings end in NUL.
     unsafe { CStr::from_ptr(string) }.to_str().unwrap().to_owned()
 }
-
-/// An address that the provider gave.
-#[allow(clippy::not_unsafe_ptr_arg_deref)]
-#[track_caller]
-pub fn socket_address(address: DAT_IA_ADDRESS_PTR) -> SocketAddr {
-    assert!(!address.is_null());
-    // SAFETY: an address is as long as its family says, and the storage holds either kind.
-    let copied = unsafe {
-        let six = i32::from((*address).sa_family) == libc::AF_INET6;
-        let size = if six { size_of::<libc::sockaddr_in6>() } else { size_of::<libc::sockaddr>() };
-        socket2::SockAddr::try_init(|storage, length| {
-            storage.cast::<u8>().copy_from(address.cast(), size);
-            *length = size as u32;
-            Ok(())
-        })
-    };
-    copied.unwrap().1.as_socket().expect("an IP address")
-}

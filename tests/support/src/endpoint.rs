@@ -22,20 +22,6 @@ pub fn ep_attributes() -> DAT_EP_ATTR {
     }
 }
 
-/// An address as DAT calls take it.
-pub struct Address(socket2::SockAddr);
-
-impl Address {
-    pub fn new(mut address: SocketAddr, port: u64) -> Self {
-        address.set_port(port.try_into().unwrap());
-        Self(address.into())
-    }
-
-    pub fn as_ptr(&self) -> DAT_IA_ADDRESS_PTR {
-        self.0.as_ptr().cast_mut().cast()
-    }
-}
-
 /// Bytes as DAT calls take them: a size and a pointer.
 pub fn data(bytes: &[u8]) -> (DAT_COUNT, DAT_PVOID) {
     let (size, pointer) = list(bytes);
@@ -165,6 +151,15 @@ pub struct Listener {
     pub evd: Evd,
     pub address: SocketAddr,
     pub port: u64,
+}
+
+impl Listener {
+    /// Its address, with its qualifier as the port.
+    pub fn place(&self) -> SocketAddr {
+        let mut place = self.address;
+        place.set_port(self.port as u16);
+        place
+    }
 }
 
 impl Ia {

@@ -62,9 +62,14 @@ impl Event {
 
     /// The type of an extension's completion, and its immediate data.
     pub fn extension(&self) -> (DAT_IB_EXT_TYPE, u32) {
-        let data = self.event_extension_data.as_ptr().cast::<DAT_IB_EXTENSION_EVENT_DATA>();
+        let data = self.extension_data();
+        // SAFETY: the union has one member.
+        (data.r#type, unsafe { data.val.immed.data })
+    }
+
+    pub fn extension_data(&self) -> DAT_IB_EXTENSION_EVENT_DATA {
         // SAFETY: the header lays this plain structure over those words.
-        unsafe { ((*data).r#type, (*data).val.immed.data) }
+        unsafe { self.event_extension_data.as_ptr().cast::<DAT_IB_EXTENSION_EVENT_DATA>().read() }
     }
 
     /// Of a connection event.

@@ -20,12 +20,52 @@ pub enum Fabric {
     Iwarp,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manager {
+    Cma,
+    Scm,
+    Ucm,
+}
+
+/// The value of `DAPL_TEST_FABRIC`.
+pub fn fabric_name() -> String {
+    env::var("DAPL_TEST_FABRIC").unwrap_or("tcp".into())
+}
+
+fn under_test() -> (Fabric, Manager) {
+    match fabric_name().as_str() {
+        "tcp" => (Fabric::Tcp, Manager::Cma),
+        "roce" => (Fabric::Roce, Manager::Cma),
+        "iwarp" => (Fabric::Iwarp, Manager::Cma),
+        "scm" | "scm-ib" => (Fabric::Roce, Manager::Scm),
+        "ucm" | "ucm-ib" => (Fabric::Roce, Manager::Ucm),
+        other => panic!(
+            "DAPL_TEST_FABRIC is tcp, roce, iwarp, scm, ucm, scm-ib or ucm-ib, not {other:?}"
+        ),
+    }
+}
+
 pub fn fabric() -> Fabric {
-    match env::var("DAPL_TEST_FABRIC").as_deref() {
-        Ok("tcp") | Err(_) => Fabric::Tcp,
-        Ok("roce") => Fabric::Roce,
-        Ok("iwarp") => Fabric::Iwarp,
-        Ok(other) => panic!("DAPL_TEST_FABRIC is tcp, roce or iwarp, not {other:?}"),
+    under_test().0
+}
+
+pub fn manager() -> Manager {
+    under_test().1
+}
+
+/// Whether soft-RoCE passes for InfiniBand, under tests/lab/imitate-infiniband.c.
+pub fn imitates_infiniband() -> bool {
+    fabric_name().ends_with("-ib")
+}
+
+impl Manager {
+    /// The one of three values that is for this manager.
+    pub fn pick<T>(self, cma: T, scm: T, ucm: T) -> T {
+        match self {
+            Self::Cma => cma,
+            Self::Scm => scm,
+            Self::Ucm => ucm,
+        }
     }
 }
 
@@ -39,18 +79,22 @@ impl Fabric {
         }
     }
 
+    /// This node's. With ucm on RoCE it stands for the GID.
     pub fn address(self) -> IpAddr {
         self.pick([127, 0, 0, 1], [192, 0, 2, 1], [198, 51, 100, 1]).into()
     }
 
-    /// An entry's parameters for `place`, on this fabric's transport.
+    /// An entry's parameters for `place`, on this fabric's transport and with the manager under test.
     pub fn at(self, place: &str) -> String {
-        format!("{place}{}", self.pick(" transport=tcp", "", ""))
+        format!(
+            "{place}{}",
+            self.pick(" transport=tcp", manager().pick("", " cm=scm", " cm=ucm"), "")
+        )
     }
 
     /// The parameters of [`ENTRY`].
     pub fn parameters(self) -> String {
-        self.at(self.pick("127.0.0.1 0", "roce0 0", "iwarp0 0"))
+        self.at(self.pick("127.0.0.1 0", manager().pick("roce0 0", "rxe0 1", "rxe0 1"), "iwarp0 0"))
     }
 }
 
@@ -70,10 +114,15 @@ pub fn library() -> PathBuf {
         .map_or_else(|| repository().join("target/release/libdaplrs.so"), PathBuf::from)
 }
 
-/// A port that nobody uses. It lies below the ephemeral range and differs between processes.
+/// What the manager adds to a qualifier to get its port.
+pub fn port_offset() -> u16 {
+    manager().pick(0, 1000, 0)
+}
+
+/// A qualifier whose port nobody uses. It lies below the ephemeral range and differs between processes.
 pub fn unused_port() -> u64 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let next = || 10_000 + (process::id() % 1250 * 16 + TAKEN.fetch_add(1, Relaxed)) as u16;
-    let free = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
+    let free = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port + port_offset())).is_ok();
     std::iter::repeat_with(next).find(free).unwrap().into()
 }

@@ -13,7 +13,9 @@
 //! their [`Ia`]. A helper that returns no [`Status`] panics on failure, at its caller's line.
 
 mod adapter;
+mod address;
 pub mod call;
+mod datagram;
 mod direct;
 mod endpoint;
 mod events;
@@ -28,9 +30,11 @@ mod threads;
 
 pub use std::ptr::{null, null_mut};
 
-pub use adapter::{Ia, socket_address, text};
+pub use adapter::{Ia, text};
+pub use address::*;
 pub use call::Status;
 pub use dat_abi::*;
+pub use datagram::*;
 // These take the place of the declarations that the stock libdat2 does not define.
 pub use direct::{
     dat_cno_fd_create, dat_cno_trigger, dat_csp_create, dat_csp_free, dat_csp_query,

@@ -28,7 +28,10 @@ use std::{
 use clap::Parser;
 use options::Options;
 
-use crate::{ENTRY, THREADSAFE_ENTRY, call, fabric, library, load_provider, require_fresh_library};
+use crate::{
+    ENTRY, THREADSAFE_ENTRY, call, fabric, fabric_name, imitates_infiniband, library,
+    load_provider, repository, require_fresh_library,
+};
 
 /// The runner's folder. Being set, it also says that `DAT_OVERRIDE` is ours.
 const FOLDER: &str = "DAPL_TEST_FOLDER";
@@ -91,7 +94,7 @@ pub fn run(
     }
     let mut report = Report { filtered: chosen.len() < tests.len(), ..Report::default() };
     if chosen.is_empty() {
-        println!("{:?}: none of the {} tests is selected", fabric(), tests.len());
+        println!("{}: none of the {} tests is selected", fabric_name(), tests.len());
         return report;
     }
     if env::var_os(FOLDER).is_none() {
@@ -121,7 +124,10 @@ pub fn run(
     let (passed, failed) = (report.passed.len(), report.failed.len());
     report.failed.iter().for_each(|name| println!("failed: {name}"));
     let (excluded, time) = (chosen.len() - passed - failed, start.elapsed());
-    println!("{:?}: {passed} passed, {failed} failed, {excluded} excluded, {time:.1?}", fabric());
+    println!(
+        "{}: {passed} passed, {failed} failed, {excluded} excluded, {time:.1?}",
+        fabric_name()
+    );
     report
 }
 
@@ -203,6 +209,9 @@ fn restart(folder: &Path, configuration: &Path, extra: &[String]) -> ! {
     again.args(env::args_os().skip(1)).env(FOLDER, folder).env("DAT_OVERRIDE", configuration);
     // Freed blocks that a thread keeps for itself would count as in use.
     again.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
+    if imitates_infiniband() {
+        again.env("LD_PRELOAD", repository().join("target/imitate-infiniband.so"));
+    }
     panic!("cannot start again: {}", again.exec());
 }
 

@@ -217,6 +217,7 @@ fn each_answer_other_than_a_reply_gives_its_own_event() {
         (stock::message(stock::CONSUMER_REJECT, b"no"), Event::Rejected(b"no".into())),
         (stock::message(stock::PROVIDER_REJECT, b""), Event::Refused),
         (stock::message(99, b""), Event::Refused),
+        (b"220 another service".to_vec(), Event::Refused),
         (stock::message(stock::REP, &[0; 69]), broken),
     ] {
         let (mut active, _) = awaiting_rep(QpType::Rc);

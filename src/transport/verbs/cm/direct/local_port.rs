@@ -122,7 +122,7 @@ impl LocalPort {
     /// The path for ucm's own messages. On InfiniBand the peer's GID is not known.
     pub fn message_path(&self, peer: QpAddress) -> Path {
         let path = self.path(self.block_gid.gid, peer);
-        if self.lid == 0 { Path { lid: 0, ..path } } else { Path { grh: None, ..path } }
+        if self.lid == 0 { path } else { Path { grh: None, ..path } }
     }
 
     /// The MTU of a connection with a peer that states `theirs`.

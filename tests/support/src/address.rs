@@ -1,0 +1,82 @@
+//! IA addresses, which tests hold as socket addresses.
+//!
+//! A ucm address is held as an IPv6 one: the GID is its IP address, the QPN its flow label and the
+//! LID its scope. That leaves the port free for a qualifier, as it is with the other managers.
+
+use std::{
+    io::{Read, Write},
+    net::{Ipv6Addr, SocketAddr, SocketAddrV6},
+};
+
+use crate::*;
+
+/// An address as DAT calls take it.
+pub struct Address(socket2::SockAddr);
+
+impl Address {
+    /// A ucm address has no room for `port`.
+    pub fn new(mut address: SocketAddr, port: u64) -> Self {
+        const UD_QP_TYPE: u32 = u32::from_ne_bytes([0, 0, 0, 4]);
+        address.set_port(port.try_into().unwrap());
+        if let (SocketAddr::V6(it), Manager::Ucm) = (&mut address, manager()) {
+            let (lid, qpn) = (it.scope_id() as u16, it.flowinfo().to_be());
+            *it = SocketAddrV6::new(*it.ip(), lid, qpn, UD_QP_TYPE);
+        }
+        Self(address.into())
+    }
+
+    pub fn as_ptr(&self) -> DAT_IA_ADDRESS_PTR {
+        self.0.as_ptr().cast_mut().cast()
+    }
+}
+
+/// An address that the provider gave. On InfiniBand it leaves a ucm address's GID out, because that
+/// plays no part in connecting.
+#[allow(clippy::not_unsafe_ptr_arg_deref)]
+#[track_caller]
+pub fn socket_address(address: DAT_IA_ADDRESS_PTR) -> SocketAddr {
+    assert!(!address.is_null());
+    // SAFETY: an address is as long as its family says, and the storage holds either kind.
+    let copied = unsafe {
+        let six = i32::from((*address).sa_family) == libc::AF_INET6;
+        let size = if six { size_of::<libc::sockaddr_in6>() } else { size_of::<libc::sockaddr>() };
+        socket2::SockAddr::try_init(|storage, length| {
+            storage.cast::<u8>().copy_from(address.cast(), size);
+            *length = size as u32;
+            Ok(())
+        })
+    };
+    match (copied.unwrap().1.as_socket().expect("an IP address"), manager()) {
+        (SocketAddr::V6(it), Manager::Ucm) => {
+            let gid = if it.port() == 0 { *it.ip() } else { Ipv6Addr::UNSPECIFIED };
+            SocketAddrV6::new(gid, 0, u32::from_be(it.flowinfo()), it.port().into()).into()
+        }
+        (address, _) => address,
+    }
+}
+
+/// Whether this is an address of the fabric under test on the first node.
+pub fn is_this_node(address: SocketAddr) -> bool {
+    match address {
+        SocketAddr::V6(it) if imitates_infiniband() => it.scope_id() == 1,
+        _ => address.ip().to_canonical() == fabric().address(),
+    }
+}
+
+/// Passes an address and its port to another process.
+pub fn write_place(to: &mut impl Write, place: SocketAddr) {
+    let qpn = if let SocketAddr::V6(it) = place { it.flowinfo() } else { 0 };
+    to.write_all(format!("{:80}", format!("{qpn} {place}")).as_bytes()).unwrap();
+}
+
+#[track_caller]
+pub fn read_place(from: &mut impl Read) -> SocketAddr {
+    let mut bytes = [0; 80];
+    from.read_exact(&mut bytes).unwrap();
+    let (qpn, place) = str::from_utf8(&bytes).unwrap().trim().split_once(' ').unwrap();
+    let mut place = place.parse().unwrap();
+    if let SocketAddr::V6(it) = &mut place {
+        it.set_flowinfo(qpn.parse().unwrap());
+    }
+    place
+}
