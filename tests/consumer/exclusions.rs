@@ -1,10 +1,10 @@
 //! Every test that does not run everywhere, and why.
 
-use support::{Fabric::*, *};
+use support::{Fabric::*, Manager::*, *};
 
 const LAST_WORD: &str = "rxe can place a write's last word first, with plain verbs too";
 
-/// A row names a test or a whole module, and the first that fits decides.
+/// A row names a test, or the start of several tests' names, and the first that fits decides.
 const ON_FABRICS: &[(&str, &[Fabric], &str)] = &[
     ("adapter::limits_are_the_devices_own", &[Tcp], "there is no device"),
     ("agents::a_cno_sleeps_after_the_device_is_gone", &[Tcp], "there is no device"),
@@ -61,8 +61,33 @@ const ON_FABRICS: &[(&str, &[Fabric], &str)] = &[
     ("long_lists::long_lists_wait_for_credit_with_the_rest", &[Roce], "it has no credits"),
 ];
 
+const BY_IP: &str = "it is about choosing a device by its IP address";
+const NO_CSP: &str = "a ucm address has no room for a port, so ucm has no common service points";
+
+/// As above, by connection manager. A test runs only if neither table excludes it.
+const ON_MANAGERS: &[(&str, &[Manager], &str)] = &[
+    ("datagrams::entries_without_the_extension_neither_advertise_nor_create_one", &[], ""),
+    ("datagrams::", &[Cma], "only scm and ucm have UD"),
+    ("managers::scm_", &[Cma, Ucm], "it is about scm"),
+    ("managers::ucm_", &[Cma, Scm], "it is about ucm"),
+    ("managers::", &[Cma], "it is about scm and ucm"),
+    ("places::an_ipv4_address_with_or_without_a_port_or_its_interface", &[Scm, Ucm], BY_IP),
+    ("places::an_ipv6_address", &[Scm, Ucm], BY_IP),
+    ("service_points::a_csp_listens_at_a_socket_address", &[Ucm], NO_CSP),
+    ("connections::a_killed_peer_ends_the_connection", &[Ucm], "ucm has no means to notice that"),
+    ("other_services::", &[Ucm], "ucm's ports are private to one adapter"),
+    ("demands::addresses_compare_bytewise_and_their_port_is_ignored", &[Ucm], "it is about IPv4"),
+];
+
+/// Tests that run only under tests/lab/imitate-infiniband.c, or only without it.
+const ON_LINK_LAYERS: &[(&str, &[bool], &str)] = &[
+    ("managers::on_roce_", &[true], "it is about RoCE"),
+    ("managers::on_infiniband_", &[false], "it needs the imitation of InfiniBand"),
+    ("managers::ucm_on_infiniband_", &[false], "it needs the imitation of InfiniBand"),
+];
+
 fn names(row: &str, test: &str) -> bool {
-    row == test || row.ends_with("::") && test.starts_with(row)
+    row == test || row.ends_with([':', '_']) && test.starts_with(row)
 }
 
 pub fn changes_the_system(test: &str) -> bool {
@@ -78,13 +103,24 @@ pub fn reason(test: &str) -> Option<&'static str> {
     if in_guest() && std::env::var_os("DAPL_TEST_EXCLUDED").is_some() {
         return None;
     }
-    let row = ON_FABRICS.iter().find(|row| names(row.0, test))?;
-    row.1.contains(&fabric()).then_some(row.2)
+    excluded_by(ON_FABRICS, fabric(), test)
+        .or(excluded_by(ON_MANAGERS, manager(), test))
+        .or(excluded_by(ON_LINK_LAYERS, imitates_infiniband(), test))
+}
+
+fn excluded_by<T: PartialEq>(
+    table: &[(&str, &[T], &'static str)],
+    here: T,
+    test: &str,
+) -> Option<&'static str> {
+    let row = table.iter().find(|row| names(row.0, test))?;
+    row.1.contains(&here).then_some(row.2)
 }
 
 /// Exclusions of tests that do not exist.
 pub fn stale(tests: &[runner::Test]) -> impl Iterator<Item = String> {
-    let unknown =
-        ON_FABRICS.iter().filter(|row| tests.iter().all(|test| !names(row.0, test.name())));
-    unknown.map(|row| format!("{} is excluded, but there is no such test", row.0))
+    let rows = ON_FABRICS.iter().map(|row| row.0).chain(ON_MANAGERS.iter().map(|row| row.0));
+    let rows = rows.chain(ON_LINK_LAYERS.iter().map(|row| row.0));
+    let unknown = rows.filter(|row| tests.iter().all(|test| !names(row, test.name())));
+    unknown.map(|row| format!("{row} is excluded, but there is no such test"))
 }

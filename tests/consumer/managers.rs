@@ -13,13 +13,13 @@ tests![
     an_iwarp_device_or_an_interface_is_refused_with_a_reason,
     on_roce_the_gid_is_routable_unless_the_entry_names_another,
     a_reliable_entry_refuses_a_peer_of_an_unreliable_one,
-    the_stock_defaults_reach_the_queue_pair,
-    the_variables_reach_the_queue_pair_and_the_address_handles,
-    a_partition_key_selects_its_index_and_a_missing_one_fails_the_open,
+    on_infiniband_the_stock_defaults_reach_the_queue_pair,
+    on_infiniband_the_variables_reach_the_queue_pair_and_the_address_handles,
+    on_infiniband_a_partition_key_selects_its_index_and_a_missing_one_fails_the_open,
     scm_takes_its_address_from_the_named_interface,
     scm_serves_a_client_beside_silent_and_malformed_ones,
     ucm_refuses_an_address_that_names_no_queue_pair,
-    ucm_needs_only_the_first_sixteen_bytes_of_an_address_on_infiniband,
+    ucm_on_infiniband_needs_only_the_first_sixteen_bytes_of_an_address,
     ucm_reports_a_silent_peer_after_its_retries,
     ucm_serves_a_client_beside_malformed_datagrams,
     ucm_connects_more_at_once_than_its_queues_hold,
@@ -82,7 +82,7 @@ fn assert_all(trace: &[String], start: &str, parts: &[&str]) {
     assert!(lines.len() >= 2 && lines.iter().all(has_parts), "{start} {parts:?} in {trace:#?}");
 }
 
-fn the_stock_defaults_reach_the_queue_pair() {
+fn on_infiniband_the_stock_defaults_reach_the_queue_pair() {
     let trace = trace_with(&[]);
     let mtu = format!("mtu={}", Ia::open().mtu());
     assert_all(&trace, "RC RTR", &[&mtu, "rnr_timer=12", "dlid=1", "sl=0", "grh=0"]);
@@ -93,7 +93,7 @@ fn the_stock_defaults_reach_the_queue_pair() {
     assert_ne!(receivers.next(), receivers.next());
 }
 
-fn the_variables_reach_the_queue_pair_and_the_address_handles() {
+fn on_infiniband_the_variables_reach_the_queue_pair_and_the_address_handles() {
     let trace = trace_with(&[
         ("DAPL_ACK_TIMER", "22"),
         ("DAPL_ACK_RETRY", "5"),
@@ -112,7 +112,7 @@ fn the_variables_reach_the_queue_pair_and_the_address_handles() {
     assert_all(&trace, "RC RTR", &["grh=1", "sgid_index=0", "hop_limit=9", "tclass=32"]);
 }
 
-fn a_partition_key_selects_its_index_and_a_missing_one_fails_the_open() {
+fn on_infiniband_a_partition_key_selects_its_index_and_a_missing_one_fails_the_open() {
     let trace =
         trace_with(&[("IMITATE_PKEYS", "0xffff 0x0007 0x8007"), ("DAPL_IB_PKEY", "0x8007")]);
     assert_all(&trace, "RC INIT", &["pkey_index=2"]);
@@ -209,7 +209,7 @@ fn ucm_refuses_an_address_that_names_no_queue_pair() {
     assert_eq!(client.ep.state(), DAT_EP_STATE_UNCONNECTED);
 }
 
-fn ucm_needs_only_the_first_sixteen_bytes_of_an_address_on_infiniband() {
+fn ucm_on_infiniband_needs_only_the_first_sixteen_bytes_of_an_address() {
     let (client, server) = sides();
     let (listener, end) = (server.ia.listen(), map_pages(None, 8192) + 4096);
     let copy = (end - 16) as DAT_IA_ADDRESS_PTR;

@@ -5,7 +5,7 @@
 
 use std::{
     env, fs,
-    net::SocketAddr,
+    net::{SocketAddr, TcpListener, TcpStream},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
     time::Instant,
@@ -37,19 +37,41 @@ fn interface() -> &'static str {
     fabric().pick("iwarp0", "roce0", "iwarp0")
 }
 
+/// A TCP connection between the nodes, on the cable that soft-RoCE does not use.
+pub fn side_channel(test: u16) -> TcpStream {
+    let place = SocketAddr::from(([198, 51, 100, 2], manager().pick(7300, 7400, 7500) + test));
+    if node() == Some(2) {
+        return TcpListener::bind(place).unwrap().accept().unwrap().0;
+    }
+    let mut channel = None;
+    eventually(|| TcpStream::connect(place).map(|it| channel = Some(it)).is_ok());
+    channel.unwrap()
+}
+
 const LINK_DOWN: u16 = 2;
 const HELLO: &[u8] = b"anybody there?";
 const GOODBYE: &[u8] = b"goodbye!";
 
-/// Plays this node's part. Each test has a port of its own, so the nodes need no other signal.
+/// Plays this node's part. Each test has a port of its own, so the nodes need not wait for each other.
 fn between_nodes(test: u16, client: impl FnOnce(&Ia, SocketAddr)) {
-    let entry = fabric().at(&format!("{} 0", interface()));
+    let entry = fabric().at(&format!("{} 0", manager().pick(interface(), "rxe0", "rxe0")));
     runner::add_entries(std::slice::from_ref(&entry));
     let open = || Ia::open_entry(&entry).unwrap();
     let host = fabric().pick([198, 51, 100, 2], [192, 0, 2, 2], [198, 51, 100, 2]);
-    let server = SocketAddr::from((host, fabric().pick(7000, 7100, 7200) + test));
+    let mut server = SocketAddr::from((host, fabric().pick(7000, 7100, 7200) + test));
+    // A ucm address is known only once the adapter is open.
+    let channel = (manager() == Manager::Ucm).then(|| side_channel(test));
     if node() == Some(2) {
-        return serve(&open(), server.port());
+        let ia = open();
+        if let Some(mut channel) = channel {
+            write_place(&mut channel, ia.address());
+        }
+        return serve(&ia, server.port());
+    }
+    if let Some(mut channel) = channel {
+        let port = server.port();
+        server = read_place(&mut channel);
+        server.set_port(port);
     }
     // Before any connection: Linux refuses packets while it swaps a queue, and to soft-RoCE that is
     // no loss but a fatal error.
@@ -119,7 +141,7 @@ fn spoiled(settings: &str, work: impl FnOnce()) -> u64 {
     dropped()
 }
 
-fn dropped() -> u64 {
+pub fn dropped() -> u64 {
     let statistics = run(&format!("tc -s qdisc show dev {}", interface()));
     let (_, rest) = statistics.split_once("(dropped ").unwrap();
     rest.split(',').next().unwrap().parse().unwrap()

@@ -31,6 +31,7 @@ mod races;
 mod signal_handlers;
 mod soak;
 mod stalls;
+mod storm;
 mod surroundings;
 
 use std::process::ExitCode;
@@ -61,18 +62,25 @@ fn main() -> ExitCode {
         surroundings::TESTS,
         exhaustion::TESTS,
         device::TESTS,
+        storm::TESTS,
         link::TESTS,
     ];
     runner::run(&tests.concat(), reason_to_exclude, changes_the_system).exit_code()
 }
 
 fn changes_the_system(test: &str) -> bool {
-    test.starts_with("device::") || test.starts_with("link::") || test.contains("_syslog_")
+    test.starts_with("device::") || needs_two_guests(test) || test.contains("_syslog_")
+}
+
+fn needs_two_guests(test: &str) -> bool {
+    test.starts_with("link::") || test.starts_with("storm::")
 }
 
 fn reason_to_exclude(test: &str) -> Option<&'static str> {
-    if test.starts_with("link::") && link::node().is_none() {
+    if needs_two_guests(test) && link::node().is_none() {
         Some("it needs two guests")
+    } else if test.starts_with("storm::") && manager() == Manager::Cma {
+        Some("it is about the resending that scm and ucm do themselves")
     } else if test.starts_with("device::") && fabric() == Tcp {
         Some("there is no device, and no memory is locked")
     } else if changes_the_system(test) && !in_guest() {

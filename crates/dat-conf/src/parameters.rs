@@ -123,7 +123,7 @@ pub const KEYS: &[Key] = &[
             Word("on", |it| it.hide_extensions = false),
             Word("off", |it| it.hide_extensions = true),
         ],
-        help: "Whether programs are offered RDMA writes with immediate data, and atomic operations. \
+        help: "Whether programs are offered RDMA writes with immediate data, atomic operations and UD. \
             Turn them off if the peer lacks them",
     },
     Key {
