@@ -1,10 +1,7 @@
 //! Service points: public, reserved and common. Each is a listener that turns requests into CRs.
 #![forbid(unsafe_code)]
 
-use std::{
-    net::SocketAddr,
-    sync::{Arc, OnceLock},
-};
+use std::sync::{Arc, OnceLock};
 
 use rustix_futex_sync::Mutex;
 
@@ -23,7 +20,7 @@ use crate::{
     handle::{Handle, Kind},
     logging::CONNECTION,
     sys::SockAddr,
-    transport::{ConnRequest, EventHandler, Listener, Transport},
+    transport::{Address, ConnRequest, EventHandler, Listener, Transport},
 };
 
 pub struct Sp<T: Transport> {
@@ -95,14 +92,11 @@ impl<T: Transport> Sp<T> {
     }
 
     /// `address` is the IA's or the wildcard. Its port 0 takes any free one.
-    pub fn create_common(
-        ia: &Arc<Ia<T>>,
-        address: SocketAddr,
-        evd: Arc<Evd<T>>,
-    ) -> Result<Arc<Self>> {
-        let own = ia.address.socket_address().ok_or(Error::ProtocolNotSupported)?;
-        let is_ours = address.ip() == own.ip() || address.ip().is_unspecified();
-        ensure(is_ours, Error::InvalidAddress(AddressFault::Unsupported))?;
+    pub fn create_common(ia: &Arc<Ia<T>>, address: Address, evd: Arc<Evd<T>>) -> Result<Arc<Self>> {
+        ensure(
+            ia.address.can_listen_at(address),
+            Error::InvalidAddress(AddressFault::Unsupported),
+        )?;
         let qualifier = Some(address.port().into()).filter(|&port| port != 0);
         Self::create(ia, SpKind::Common, qualifier, evd, None).map_err(|error| match error {
             Error::QualifierInUse => Error::PortInUse,

@@ -3,7 +3,6 @@
 use std::{
     ffi::{c_char, c_void},
     mem::MaybeUninit,
-    net::SocketAddr,
     ops::Deref,
     ptr::NonNull,
     slice,
@@ -15,7 +14,6 @@ use dat_abi::*;
 use crate::{
     dat::{CloseMode, Timeout, ep::RemoteBuffer, lmr::Privileges},
     error::{Error, Param, Result},
-    transport::Address,
     transport::Sge,
 };
 
@@ -184,15 +182,6 @@ pub fn timeout(microseconds: DAT_TIMEOUT) -> Timeout {
 pub fn remote_buffer(triplet: &DAT_RMR_TRIPLET) -> RemoteBuffer {
     let &DAT_RMR_TRIPLET { virtual_address, segment_length, rmr_context } = triplet;
     RemoteBuffer { addr: virtual_address, length: segment_length, rkey: rmr_context }
-}
-
-impl Argument for SocketAddr {
-    type Raw = DAT_IA_ADDRESS_PTR;
-
-    unsafe fn from_c(raw: DAT_IA_ADDRESS_PTR) -> Result<Self> {
-        // SAFETY: the caller's promise.
-        unsafe { Address::read_ip(raw) }
-    }
 }
 
 impl Argument for CloseMode {

@@ -1,6 +1,6 @@
 //! Entry points that connect, listen and answer.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::sync::Arc;
 
 use dat_abi::*;
 
@@ -63,7 +63,7 @@ entries!(
         #[is(Flags)] flags: u32,
     ) {
         // SAFETY: DAT's contract with the consumer.
-        let host = unsafe { ep.header().ia.address.read_same_kind(host) }?;
+        let host = unsafe { ep.header().ia.address.read_host(host) }?;
         check_quality(quality)?;
         ensure(flags & DAT_CONNECT_MULTIPATH_REQUIRED_FLAG == 0, Error::NotSupported)?;
         ensure(flags & !DAT_CONNECT_MULTIPATH_FLAG == 0, Error::Invalid(Param::Flags))?;
@@ -89,14 +89,15 @@ entries!(
     /// The address holds the port.
     fn ep_common_connect(
         ep: Arc<Ep<T>>,
-        #[is(Qualifier)] peer: SocketAddr,
+        #[is(Qualifier)] peer: DAT_IA_ADDRESS_PTR,
         #[is(Timeout)] timeout: u32,
         #[is(PrivateDataSize)] size: i32,
         #[is(PrivateData)] data: DAT_PVOID,
     ) {
         // SAFETY: DAT's contract with the consumer.
-        let data = unsafe { private_data(data, size) }?;
-        ep.connect(peer.into(), peer.port().into(), arguments::timeout(timeout), data)
+        let (peer, data) =
+            unsafe { (ep.header().ia.address.read_same_kind(peer)?, private_data(data, size)?) };
+        ep.connect(peer, peer.port().into(), arguments::timeout(timeout), data)
     }
 
     fn ep_disconnect(ep: Arc<Ep<T>>, mode: CloseMode) {
@@ -166,10 +167,12 @@ entries!(
     fn csp_create(
         ia: Arc<Ia<T>>,
         wanted: In<*mut DAT_COMM>,
-        address: SocketAddr,
+        address: DAT_IA_ADDRESS_PTR,
         evd: CrEvd<T>,
         csp: Out<DAT_HANDLE>,
     ) {
+        // SAFETY: DAT's contract with the consumer.
+        let address = unsafe { ia.address.read_same_kind(address) }?;
         let ours = communicator(ia.address.is_ipv4());
         let is_supported = (wanted.domain, wanted.r#type) == (ours.domain, ours.r#type)
             && [0, ours.protocol].contains(&wanted.protocol);

@@ -101,14 +101,17 @@ impl RawPost {
         }
     }
 
-    /// [`Self::request`] with the common case inlined.
+    /// Posts to a queue whose gate is open.
     #[inline(always)]
-    pub unsafe fn datagram<T: Transport>(self, dto: Result<Dto>) -> Result<()> {
-        // SAFETY: the caller's promise.
+    pub unsafe fn request_in<T: Transport>(self, queue: &WorkQueue<T>, dto: Dto) -> Result<()> {
+        // SAFETY: the caller's promise. The consumer's segments name its own memory.
         unsafe {
-            match self.common_request::<T>(|| dto.ok()) {
-                Some((queue, (dto, post))) => queue.post_dto(dto, post),
-                None => self.request::<T>(dto),
+            match self.single() {
+                Some(segment) => queue.post_dto(dto, self.with(Sgl::new(segment))),
+                None => {
+                    let segments = arguments::segments(self.segments, self.count)?;
+                    queue.post_dto(dto, self.with(Sgl::new(segments)))
+                }
             }
         }
     }

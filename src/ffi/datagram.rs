@@ -1,11 +1,17 @@
 //! The operations of the UD extension.
 
+use std::sync::Arc;
+
 use dat_abi::*;
 
 use super::{data_path::RawPost, handles::Handled, va_list::VaList};
 use crate::{
-    dat::ep::{Dto, Ep},
+    dat::{
+        Object,
+        ep::{Dto, Ep},
+    },
     error::{Error, Param, Result, Role, ensure},
+    handle::Handle,
     transport::{Destination, Transport},
 };
 
@@ -17,16 +23,30 @@ pub unsafe fn post_send<T: Transport>(ep: DAT_EP_HANDLE, list: &mut VaList) -> R
     unsafe {
         let (count, segments, to) = (list.int().cast_signed(), list.pointer(), list.pointer());
         let (cookie, flags) = (DAT_CONTEXT { as_64: list.word() }, list.int());
-        RawPost { ep, count, segments, cookie, flags }
-            .datagram::<T>(destination(to).map(Dto::SendTo))
+        let post = RawPost { ep, count, segments, cookie, flags };
+        match Ep::<T>::enter_requests(Handle::trust(ep)).filter(|queue| queue.features.datagrams) {
+            Some(queue) => post.request_in(&queue, Dto::SendTo(destination(to)?)),
+            None => {
+                datagram_ep::<T>(ep)?;
+                post.request::<T>(destination(to).map(Dto::SendTo))
+            }
+        }
     }
+}
+
+#[cold]
+fn datagram_ep<T: Transport>(ep: DAT_EP_HANDLE) -> Result<Arc<Ep<T>>> {
+    let ep = Ep::<T>::find(ep)?;
+    ensure(ep.header().ia.features.datagrams, Error::NotImplemented)?;
+    ensure(ep.is_datagram(), Error::InvalidHandle(Role::Ep))?;
+    Ok(ep)
 }
 
 /// # Safety
 /// `list` holds the context.
 pub unsafe fn free_context<T: Transport>(ep: DAT_EP_HANDLE, list: &mut VaList) -> Result<()> {
     // SAFETY: the caller's promise.
-    unsafe { Ep::<T>::find(ep)?.free_resolution(list.word()) }
+    unsafe { datagram_ep::<T>(ep)?.free_resolution(list.word()) }
 }
 
 /// Frees nothing. The events of one peer share a handle, and consumers free one copy and go on
@@ -37,7 +57,7 @@ pub unsafe fn free_context<T: Transport>(ep: DAT_EP_HANDLE, list: &mut VaList) -
 pub unsafe fn free_handle<T: Transport>(ep: DAT_EP_HANDLE, list: &mut VaList) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe {
-        ensure(Ep::<T>::find(ep)?.is_datagram(), Error::InvalidHandle(Role::Ep))?;
+        datagram_ep::<T>(ep)?;
         destination(list.pointer()).map(drop)
     }
 }

@@ -79,11 +79,10 @@ impl Address {
         if is_supported { Ok(peer) } else { Err(UNSUPPORTED) }
     }
 
-    /// A ucm address has no room for the port.
     pub fn to_c(self) -> SockAddr {
         match self {
             Self::Ip(address) => address.into(),
-            Self::Ucm { qp, .. } => SockAddr::from_bytes(qp.to_ia_address()),
+            Self::Ucm { qp, port } => SockAddr::from_bytes(qp.to_ia_address(port)),
         }
     }
 
@@ -92,37 +91,56 @@ impl Address {
         self.with_port(0).to_c()
     }
 
-    /// Reads the address of a peer of the adapter with this address. The family cannot say how,
+    /// Reads an address of the same kind as this one, with its port. The family cannot say how,
     /// because a ucm address has that of IPv6.
     ///
     /// # Safety
-    /// `raw` is null, or points to a socket address or to a peer's IA address. On InfiniBand that
-    /// may be cut down to a `sockaddr`, as it is by consumers that copy one.
+    /// `raw` is null, or points to a socket address or to a ucm address.
     pub unsafe fn read_same_kind(self, raw: *const sockaddr) -> Result<Self> {
-        let Self::Ucm { qp: own, .. } = self else {
-            // SAFETY: the caller's promise.
-            return unsafe { Self::read_ip(raw) }.map(Self::Ip);
-        };
-        ensure(!raw.is_null(), MALFORMED)?;
-        let mut block = [0; QpAddress::BYTES];
-        // SAFETY: the caller's promise. An IPv4 address is the one that is shorter than a block.
-        unsafe {
-            let is_ipv4 =
-                i32::from(raw.cast::<libc::sa_family_t>().read_unaligned()) == libc::AF_INET;
-            ensure(own.lid != 0 || !is_ipv4, UNSUPPORTED)?;
-            let length = if own.lid == 0 { block.len() } else { UCM_BYTES_BEFORE_GID };
-            raw.cast::<u8>().copy_to_nonoverlapping(block.as_mut_ptr(), length);
-        }
-        Ok(Self::Ucm { qp: QpAddress::from_block(&block), port: 0 })
-    }
-
-    /// # Safety
-    /// `raw` is null, or points to a socket address as long as its family says.
-    pub unsafe fn read_ip(raw: *const sockaddr) -> Result<SocketAddr> {
         ensure(!raw.is_null(), MALFORMED)?;
         // SAFETY: the caller's promise.
-        unsafe { SockAddr::read(raw) }.ok_or(UNSUPPORTED)
+        let Some(address) = (unsafe { SockAddr::read(raw) }) else { return Err(UNSUPPORTED) };
+        match (self, address) {
+            (Self::Ip(_), _) => Ok(address.into()),
+            (Self::Ucm { .. }, SocketAddr::V4(_)) => Err(UNSUPPORTED),
+            // SAFETY: an address of this family is as long as a ucm address.
+            (Self::Ucm { .. }, SocketAddr::V6(_)) => Ok(unsafe { read_ucm(raw, QpAddress::BYTES) }),
+        }
     }
+
+    /// [`Self::read_same_kind`] for `dat_ep_connect`, which has no use for the port.
+    ///
+    /// # Safety
+    /// As there. On InfiniBand a ucm address may also have any family, and be cut down to a
+    /// `sockaddr`, as it is by consumers that copy one.
+    pub unsafe fn read_host(self, raw: *const sockaddr) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Ucm { qp, .. } if qp.lid != 0 && !raw.is_null() => {
+                    Ok(read_ucm(raw, UCM_BYTES_BEFORE_GID))
+                }
+                _ => self.read_same_kind(raw),
+            }
+        }
+    }
+
+    /// Whether a service point of the adapter with this address can listen at `wanted`.
+    pub fn can_listen_at(self, wanted: Self) -> bool {
+        match (self, wanted) {
+            (Self::Ip(own), Self::Ip(it)) => it.ip() == own.ip() || it.ip().is_unspecified(),
+            _ => wanted.with_port(0) == self,
+        }
+    }
+}
+
+/// # Safety
+/// `raw` has `length` bytes, which is at most a whole address. The rest counts as zero.
+unsafe fn read_ucm(raw: *const sockaddr, length: usize) -> Address {
+    let mut block = [0; QpAddress::BYTES];
+    // SAFETY: the caller's promise.
+    unsafe { raw.cast::<u8>().copy_to_nonoverlapping(block.as_mut_ptr(), length) };
+    Address::Ucm { qp: QpAddress::from_block(&block), port: QpAddress::port_of_ia_address(&block) }
 }
 
 impl From<SocketAddr> for Address {

@@ -45,6 +45,14 @@ fn entries_without_the_extension_neither_advertise_nor_create_one() {
     let ia = Ia::open_entry(&entry).unwrap();
     assert!(ia.named_attributes().iter().all(|(name, _)| name != "DAT_IB_UD"));
     try_create(&ia, ia.ud_attributes()).unwrap_err().is(DAT_MODEL_NOT_SUPPORTED);
+    crate::extensions::enable_extension_calls();
+    let (connected, idle) = (ia.side(), ia.side());
+    connect(&connected, &ia.side());
+    for op in [DAT_IB_UD_SEND_OP, DAT_IB_UD_CM_FREE_OP, DAT_IB_UD_AH_FREE_OP] {
+        for ep in [connected.ep, idle.ep] {
+            fails!(DAT_NOT_IMPLEMENTED, dat_extension_op(*ep, op as i32));
+        }
+    }
 }
 
 fn both_sides_get_a_handle_and_the_others_private_data() {
@@ -272,10 +280,10 @@ fn a_send_with_a_wrong_key_breaks_the_endpoint() {
     let event = client.requests.expect(DAT_IB_DTO_EVENT);
     assert_eq!(
         (event.dto().status, event.extension_data().status),
-        (DAT_DTO_ERR_LOCAL_PROTECTION, DAT_IB_OP_ERR)
+        (crate::transfers::bad_local_key(), DAT_IB_OP_ERR)
     );
     client.sees(DAT_CONNECTION_EVENT_BROKEN);
-    logged_once(&["error", "send to a UD peer failed"]);
+    logged_once(&["error", "UD"]);
     ok!(dat_ep_reset(*client.ep));
     client.tell_by(&to_server, &server, b"from a new queue pair");
 }
@@ -342,7 +350,7 @@ fn resolving_again_and_again_leaks_nothing() {
     // ucm remembers each resolution for minutes, but no more of them than its table holds.
     set_variable("DAPL_UCM_ARRAY_BITS", "4");
     let (client, server) = (Ia::open().ud_side(), Ia::open().ud_side());
-    assert_no_leak(20, || {
+    assert_no_leak(50, || {
         let (active, passive) = resolve(&client, &server);
         free_context(client.ep, active.context).ok();
         free_context(server.ep, passive.context).ok();

@@ -32,10 +32,9 @@ fn unsupported_attributes_are_refused() {
     let side = Ia::open().side();
     let (ia, dto) = (&side.ia, *side.receives);
     type Change = fn(&mut DAT_EP_ATTR);
-    let changes: [(Change, DAT_RETURN_TYPE); 4] = [
+    let changes: [(Change, DAT_RETURN_TYPE); 3] = [
         (|it| it.recv_completion_flags = DAT_COMPLETION_SUPPRESS_FLAG, DAT_INVALID_PARAMETER),
         (|it| it.request_completion_flags = 0x4000, DAT_INVALID_PARAMETER),
-        (|it| it.service_type = DAT_IB_SERVICE_TYPE_UD, DAT_MODEL_NOT_SUPPORTED),
         (|it| it.service_type = 9, DAT_INVALID_PARAMETER),
     ];
     for (change, error) in changes {

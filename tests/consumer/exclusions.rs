@@ -62,7 +62,6 @@ const ON_FABRICS: &[(&str, &[Fabric], &str)] = &[
 ];
 
 const BY_IP: &str = "it is about choosing a device by its IP address";
-const NO_CSP: &str = "a ucm address has no room for a port, so ucm has no common service points";
 
 /// As above, by connection manager. A test runs only if neither table excludes it.
 const ON_MANAGERS: &[(&str, &[Manager], &str)] = &[
@@ -73,7 +72,10 @@ const ON_MANAGERS: &[(&str, &[Manager], &str)] = &[
     ("managers::", &[Cma], "it is about scm and ucm"),
     ("places::an_ipv4_address_with_or_without_a_port_or_its_interface", &[Scm, Ucm], BY_IP),
     ("places::an_ipv6_address", &[Scm, Ucm], BY_IP),
-    ("service_points::a_csp_listens_at_a_socket_address", &[Ucm], NO_CSP),
+    ("guest::bonds_vlans_and_interfaces_named_like_devices_open", &[Scm, Ucm], BY_IP),
+    ("guest::an_interface_opens_once_it_has_its_address", &[Scm, Ucm], BY_IP),
+    ("guest::the_hosts_own_name_opens", &[Scm, Ucm], BY_IP),
+    ("example::", &[Ucm], "the example finds its peer by IP address"),
     ("connections::a_killed_peer_ends_the_connection", &[Ucm], "ucm has no means to notice that"),
     ("other_services::", &[Ucm], "ucm's ports are private to one adapter"),
     ("demands::addresses_compare_bytewise_and_their_port_is_ignored", &[Ucm], "it is about IPv4"),

@@ -10,7 +10,7 @@ tests![
     additions_from_several_connections_are_atomic,
     absent_extensions_are_hidden_and_refused,
     open_query_describes_an_adapter_and_leaves_nothing_open,
-    datagrams_and_collectives_are_not_offered,
+    collectives_are_not_offered,
     counters_count_while_they_are_started,
 ];
 
@@ -143,24 +143,25 @@ fn open_query() -> (std::net::SocketAddr, String) {
 }
 
 /// libdat2 refuses extension calls until an adapter has advertised some, or an open-query has run.
-fn enable_extension_calls() {
+pub fn enable_extension_calls() {
     open_query();
 }
 
 fn open_query_describes_an_adapter_and_leaves_nothing_open() {
-    assert_eq!(open_query(), ((fabric().address(), 0).into(), ENTRY.to_owned()));
+    let (address, name) = open_query();
+    assert!(is_this_node(address) && address.port() == 0 && name == ENTRY, "{address} {name}");
     let before = Footprint::now();
     (0..3).for_each(|_| _ = open_query());
     // Handles are reused late, so each of these still holds a little memory.
     before.assert_flat(3 * 4096);
 }
 
-fn datagrams_and_collectives_are_not_offered() {
+fn collectives_are_not_offered() {
     let side = Ia::open().side();
     enable_extension_calls();
     let names = side.ia.named_attributes();
-    assert!(names.iter().all(|(name, _)| name != "DAT_IB_UD" && !name.starts_with("DAT_COLL")));
-    for op in [DAT_IB_UD_SEND_OP, DAT_IB_COLLECTIVE_BARRIER_OP, DAT_IB_UD_AH_FREE_OP, 999] {
+    assert!(names.iter().all(|(name, _)| !name.starts_with("DAT_COLL")));
+    for op in [DAT_IB_COLLECTIVE_BARRIER_OP, 999] {
         fails!(DAT_NOT_IMPLEMENTED, dat_extension_op(*side.ep, op as i32));
     }
 }

@@ -124,7 +124,7 @@ fn requests_beyond_the_evds_length_are_refused_and_the_listener_goes_on() {
 
 fn exceeding_the_locked_memory_limit_is_named_in_the_log() {
     const NOBODY: u32 = 65534;
-    set_limit(libc::RLIMIT_MEMLOCK, 64 << 10);
+    set_limit(libc::RLIMIT_MEMLOCK, manager().pick(64, 64, 256) << 10);
     // SAFETY: these change only who this process is. Root is exempt from the limit.
     unsafe { assert!(libc::geteuid() != 0 || libc::setuid(NOBODY) == 0) };
     let ia = Ia::open();
@@ -137,11 +137,13 @@ fn exceeding_the_locked_memory_limit_is_named_in_the_log() {
 
 fn a_stale_key_breaks_the_connection_and_the_log_says_where() {
     let (client, server) = pair();
-    let peer = format!("{}:{}", fabric().address(), client.ep.query().remote_port_qual);
+    let port = client.ep.query().remote_port_qual + u64::from(port_offset());
+    let (host, port) =
+        (fabric().address().to_string(), format!("{}{port} ", manager().pick(":", ":", "port ")));
     ok!(dat_lmr_free(*server.buffer.lmr));
     assert_unreadable(&client, server.buffer.remote(0..8));
     server.sees_the_end();
-    assert_ne!(times_logged(&["error", "RDMA read", &peer]), 0);
+    assert_ne!(times_logged(&["error", "RDMA read", &host, &port]), 0);
 }
 
 fn one_thread_waits_on_a_cno_and_another_on_its_evd() {

@@ -3,7 +3,7 @@
 
 use std::{
     fs,
-    net::{IpAddr, SocketAddr, TcpListener},
+    net::{IpAddr, SocketAddr, SocketAddrV6, TcpListener},
     os::unix::net::UnixDatagram,
     process::Command,
     time::{Duration, Instant},
@@ -65,11 +65,16 @@ fn host(number: u8) -> IpAddr {
 
 /// Runs `test` with an adapter at `host(1)` on a network of its own.
 fn on_own_network(test: impl FnOnce(&str)) {
-    let entry = fabric().at("lab0 0");
+    let entry = fabric().at(manager().pick("lab0 0", "rxe_lab0 1", "rxe_lab0 1"));
     runner::add_entries(std::slice::from_ref(&entry));
     with_interfaces(&["lab0"], || {
         ip("address add 203.0.113.1/24 dev lab0");
         add_rdma_device("lab0");
+        set_variable("DAPL_SCM_NETDEV", "lab0");
+        // RoCE learns of an address a moment after the interface does.
+        eventually(|| {
+            Ia::open_entry(&entry).is_ok_and(|ia| ia.address().ip().to_canonical() == host(1))
+        });
         test(&entry);
     });
 }
@@ -119,7 +124,12 @@ fn the_hosts_own_name_opens() {
 
 fn connecting_to_an_address_that_nobody_has_ends_in_time() {
     on_own_network(|entry| {
-        let nobody = |number| SocketAddr::new(host(number), 0);
+        let nobody = |number| match (host(number), manager()) {
+            (IpAddr::V4(ip), Manager::Ucm) => {
+                SocketAddrV6::new(ip.to_ipv6_mapped(), 0, 17, 0).into()
+            }
+            (ip, _) => SocketAddr::new(ip, 0),
+        };
         let (client, start) = (Ia::open_entry(entry).unwrap().side(), Instant::now());
         client.ep.connect_within(micros(A_WHILE), nobody(77), 4000, &[]).ok();
         client.sees(DAT_CONNECTION_EVENT_TIMED_OUT);
@@ -129,6 +139,8 @@ fn connecting_to_an_address_that_nobody_has_ends_in_time() {
         // By default, resolution would outlast our timeout.
         set_variable("DAPL_CM_ARP_TIMEOUT_MS", "100");
         set_variable("DAPL_CM_ARP_RETRY_COUNT", "3");
+        set_variable("DAPL_UCM_REP_TIME", "100");
+        set_variable("DAPL_UCM_RETRY", "3");
         fs::write("/proc/sys/net/ipv4/neigh/lab0/retrans_time_ms", "100").unwrap();
         let (client, start) = (Ia::open_entry(entry).unwrap().side(), Instant::now());
         client.ep.connect(nobody(78), 4000, &[]).ok();

@@ -202,10 +202,6 @@ fn ucm_refuses_an_address_that_names_no_queue_pair() {
         client.ep.connect(address, port, &[]).is(DAT_INVALID_ADDRESS);
     }
     client.ep.connect(own.into(), 65536, &[]).is(DAT_INVALID_PARAMETER);
-    let evd = client.ia.evd(4, DAT_EVD_CR_FLAG);
-    crate::service_points::common_service_point(&client.ia, evd, 0)
-        .unwrap_err()
-        .is(DAT_COMM_NOT_SUPPORTED);
     assert_eq!(client.ep.state(), DAT_EP_STATE_UNCONNECTED);
 }
 

@@ -165,11 +165,14 @@ fn handoff_moves_a_request_to_another_service_point() {
     client.tell(&server, b"handed off");
 }
 
-const STREAM: DAT_COMM = DAT_COMM { domain: libc::AF_INET, r#type: libc::SOCK_STREAM, protocol: 0 };
+pub fn stream() -> DAT_COMM {
+    let domain = manager().pick(libc::AF_INET, libc::AF_INET, libc::AF_INET6);
+    DAT_COMM { domain, r#type: libc::SOCK_STREAM, protocol: 0 }
+}
 
 pub fn common_service_point(ia: &Ia, evd: Evd, port: u64) -> Result<Handle, Status> {
-    let address = Address::new(ia.address(), port);
-    try_get!(dat_csp_create(**ia, &mut { STREAM }, address.as_ptr(), *evd)).map(Handle)
+    let address = Address::of(ia, port);
+    try_get!(dat_csp_create(**ia, &mut stream(), address.as_ptr(), *evd)).map(Handle)
 }
 
 fn a_csp_listens_at_a_socket_address() {
@@ -179,10 +182,10 @@ fn a_csp_listens_at_a_socket_address() {
     let it = get!(dat_csp_query(*csp, DAT_CSP_FIELD_ALL));
     // SAFETY: the structure lives as long as the service point.
     let comm = unsafe { *it.comm };
-    assert_eq!((it.ia_handle, it.evd_handle, comm.r#type), (**ia, *evd, STREAM.r#type));
+    assert_eq!((it.ia_handle, it.evd_handle, comm.r#type), (**ia, *evd, libc::SOCK_STREAM));
     let port = socket_address(it.address_ptr).port().into();
     common_service_point(ia, evd, port).unwrap_err().is(DAT_PORT_IN_USE);
-    let mut datagrams = DAT_COMM { r#type: libc::SOCK_DGRAM, ..STREAM };
+    let mut datagrams = DAT_COMM { r#type: libc::SOCK_DGRAM, ..stream() };
     let refused = try_get!(dat_csp_create(**ia, &mut datagrams, it.address_ptr, *evd));
     refused.unwrap_err().is(DAT_COMM_NOT_SUPPORTED);
 

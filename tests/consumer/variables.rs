@@ -78,11 +78,19 @@ fn max_inline_above_the_devices_limit_is_lowered_with_one_warning() {
 
 fn junk_in_any_variable_gives_one_warning_and_the_default() {
     let manual = include_str!("../../docs/configuration.md");
+    let is_read = |row: &&str| match row.split(" | ").nth(2).and_then(|it| it.split_once(": ")) {
+        // Junk in this one fails the open.
+        _ if row.contains("`DAPL_IB_PKEY`") => false,
+        Some(("scm and ucm", _)) => manager() != Manager::Cma,
+        Some(("ucm", _)) => manager() == Manager::Ucm,
+        _ => true,
+    };
+    let rows = manual.lines().filter(is_read);
     let names: Vec<_> =
-        manual.lines().filter_map(|row| row.strip_prefix("| `DAPL_")?.split('`').next()).collect();
+        rows.filter_map(|row| row.strip_prefix("| `DAPL_")?.split('`').next()).collect();
     assert!(names.contains(&"MAX_INLINE"));
     names.iter().for_each(|name| set_variable(&format!("DAPL_{name}"), "lots"));
-    assert_inline_limit(64);
+    assert_inline_limit(default_inline());
     names.iter().for_each(|name| logged_once(&["warning", &format!("DAPL_{name}="), "lots"]));
     assert_eq!(warnings(), names.len());
 }

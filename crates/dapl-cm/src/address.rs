@@ -37,11 +37,17 @@ impl QpAddress {
         block
     }
 
-    /// The IA address of the adapter whose connection manager has this queue pair.
-    pub fn to_ia_address(self) -> [u8; Self::BYTES] {
+    /// The IA address of the adapter whose connection manager has this queue pair. The stock
+    /// provider leaves the port 0, and never reads it.
+    pub fn to_ia_address(self, port: u16) -> [u8; Self::BYTES] {
         let mut block = self.to_block(QpType::Ud);
         block[..2].copy_from_slice(&IA_FAMILY.to_ne_bytes());
+        block[24..26].copy_from_slice(&port.to_be_bytes());
         block
+    }
+
+    pub fn port_of_ia_address(block: &[u8; Self::BYTES]) -> u16 {
+        u16::from_be_bytes([block[24], block[25]])
     }
 
     /// Reads a block or an IA address.
@@ -84,10 +90,11 @@ mod tests {
     #[test]
     fn an_ia_address_has_the_layout_of_the_stock_providers() {
         let address = QpAddress { lid: 0x0102, qpn: 0x03_0405, gid: "fe80::9".parse().unwrap() };
-        let bytes = address.to_ia_address();
+        let bytes = address.to_ia_address(0x0607);
         assert_eq!(bytes[..2], 10u16.to_ne_bytes());
         assert_eq!(bytes[2..10], [1, 2, 0, 3, 4, 5, 0xfe, 0x80]);
-        assert_eq!(bytes[23..], [9, 0, 0, 0, 4]);
+        assert_eq!(bytes[23..], [9, 6, 7, 0, 4]);
+        assert_eq!(QpAddress::port_of_ia_address(&bytes), 0x0607);
         assert_eq!(QpAddress::from_block(&bytes), address);
     }
 }

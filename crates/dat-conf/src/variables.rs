@@ -62,7 +62,7 @@ variables! {
         "ucm: how often a disconnect request is sent again. No call waits for that";
     DAPL_UCM_WAIT_TIME = 60000, ANY, "ucm: milliseconds for which a connection that has ended is remembered";
     DAPL_UCM_QP_SIZE = 500, 1..=65536,
-        "ucm: the depth of each queue for connection messages; 5000 in a large job";
+        "ucm: how many connection messages can wait to be read, each in 256 bytes of locked memory; 5000 in a large job";
     DAPL_UCM_ARRAY_BITS = 18, 1..=24, "ucm: an adapter has at most 2 to this power of connections";
     DAPL_NETWORK_NODES = 32, POSITIVE, "ucm: the number of nodes in the job";
     DAPL_NETWORK_PPN = 32, POSITIVE, "ucm: the number of processes on each node";

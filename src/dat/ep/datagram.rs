@@ -15,7 +15,7 @@ use crate::{
         object::Object,
         private_data::{PrivateData, PrivateDataBuffer},
     },
-    error::{Error, Param, Result, Role, ensure},
+    error::{Error, Param, Result, ensure},
     logging::CONNECTION,
     sys::ensure_spare,
     transport::{Address, CmEvent, ConnRequest, EventHandler, ResolveBy, Transport},
@@ -122,7 +122,7 @@ impl<T: Transport> Ep<T> {
         let ordinary = |kind| Event::Connection { kind, ep, private_data: PrivateData::empty() };
         let (event, counter) = match event {
             CmEvent::Resolved { destination, peer, private_data } => {
-                let peer = peer.to_c();
+                let peer = peer.host_to_c();
                 let outcome = ResolutionOutcome::Resolved { destination, peer, is_passive };
                 let counter =
                     if is_passive { IaCounter::CmPassiveEst } else { IaCounter::CmActiveEst };
@@ -149,7 +149,6 @@ impl<T: Transport> Ep<T> {
 
     /// Frees the private data of the event that carried `context`.
     pub fn free_resolution(&self, context: u64) -> Result<()> {
-        ensure(self.is_datagram(), Error::InvalidHandle(Role::Ep))?;
         let mut inner = self.lock()?;
         let resolutions = inner.resolutions.get_or_insert_default();
         let has_ended = (1..=resolutions.last_context).contains(&context)

@@ -269,9 +269,9 @@ fn finish_oldest<T: Transport>(ring: &WorkRing<T>, result: WorkResult, backlog: 
 }
 
 /// Whether a failure stops the QP. Anyone may send a UD endpoint a datagram that is too long for its
-/// receive, and that fails the receive alone.
+/// receive, and that fails the receive alone. With an SRQ, the status then blames the sender.
 fn is_fatal(opcode: Opcode, status: Status) -> bool {
-    (opcode, status) != (Opcode::ReceiveUd, Status::LocalLength)
+    !matches!((opcode, status), (Opcode::ReceiveUd, Status::LocalLength | Status::RemoteOperation))
 }
 
 /// How one operation ended.

@@ -1,7 +1,7 @@
 //! IA addresses, which tests hold as socket addresses.
 //!
 //! A ucm address is held as an IPv6 one: the GID is its IP address, the QPN its flow label and the
-//! LID its scope. That leaves the port free for a qualifier, as it is with the other managers.
+//! LID its scope. The port is then that of bytes 24 and 25.
 
 use std::{
     io::{Read, Write},
@@ -14,15 +14,25 @@ use crate::*;
 pub struct Address(socket2::SockAddr);
 
 impl Address {
-    /// A ucm address has no room for `port`.
     pub fn new(mut address: SocketAddr, port: u64) -> Self {
-        const UD_QP_TYPE: u32 = u32::from_ne_bytes([0, 0, 0, 4]);
         address.set_port(port.try_into().unwrap());
         if let (SocketAddr::V6(it), Manager::Ucm) = (&mut address, manager()) {
             let (lid, qpn) = (it.scope_id() as u16, it.flowinfo().to_be());
-            *it = SocketAddrV6::new(*it.ip(), lid, qpn, UD_QP_TYPE);
+            let [high, low] = it.port().to_be_bytes();
+            *it = SocketAddrV6::new(*it.ip(), lid, qpn, u32::from_ne_bytes([high, low, 0, 4]));
         }
         Self(address.into())
+    }
+
+    /// The IA's own address, whole, with this port.
+    pub fn of(ia: &Ia, port: u64) -> Self {
+        let mut address = ia.address();
+        if let SocketAddr::V6(it) = &mut address {
+            // SAFETY: an address of this family is that long.
+            let own = unsafe { ia.attributes().ia_address_ptr.cast::<libc::sockaddr_in6>().read() };
+            it.set_ip(own.sin6_addr.s6_addr.into());
+        }
+        Self::new(address, port)
     }
 
     pub fn as_ptr(&self) -> DAT_IA_ADDRESS_PTR {
@@ -49,7 +59,14 @@ pub fn socket_address(address: DAT_IA_ADDRESS_PTR) -> SocketAddr {
     match (copied.unwrap().1.as_socket().expect("an IP address"), manager()) {
         (SocketAddr::V6(it), Manager::Ucm) => {
             let gid = if it.port() == 0 { *it.ip() } else { Ipv6Addr::UNSPECIFIED };
-            SocketAddrV6::new(gid, 0, u32::from_be(it.flowinfo()), it.port().into()).into()
+            let [high, low, ..] = it.scope_id().to_ne_bytes();
+            SocketAddrV6::new(
+                gid,
+                u16::from_be_bytes([high, low]),
+                u32::from_be(it.flowinfo()),
+                it.port().into(),
+            )
+            .into()
         }
         (address, _) => address,
     }

@@ -89,7 +89,7 @@ impl Side {
     /// Moves one datagram to `peer`, and checks it.
     #[track_caller]
     pub fn tell_by(&self, handle: &DAT_IB_ADDR_HANDLE, peer: &Side, message: &[u8]) {
-        peer.ep.recv(peer.buffer.at(0..4096), 101).ok();
+        peer.ep.recv(peer.buffer.at(0..GRH + 4096), 101).ok();
         self.ep.send_to(handle, self.buffer.put(4096, message), 102, 0).ok();
         peer.receives.completes_datagram(DAT_IB_UD_RECV, 101, GRH + message.len());
         self.requests.completes_datagram(DAT_IB_UD_SEND, 102, message.len());

@@ -26,6 +26,8 @@ use crate::{
 
 /// The size of each buffer. A receive's begins with room for a GRH.
 const SLOT: usize = GRH_SIZE + HEADER + MAX_PRIVATE_DATA;
+/// Sends complete at once, so a few buffers serve. Each one counts against the locked-memory limit.
+const MAX_SENDS: u32 = 64;
 /// How many completions one [`MessageQueue::poll`] takes.
 pub const BATCH: usize = 64;
 
@@ -48,21 +50,23 @@ impl MessageQueue {
     pub fn new(device: &Arc<Device>, local: LocalPort, depth: u32) -> Result<Self> {
         let most = device.attr.max_qp_wr.min(device.attr.max_cqe / 2).cast_unsigned();
         let (depth, pd) = (depth.min(most), Arc::new(Pd::new(device)?));
+        let sends = depth.min(MAX_SENDS);
         let access = Access { local_write: true, ..Access::default() };
-        let buffer = RegisteredBuffer::new(&pd, 2 * depth as usize * SLOT, access)?;
+        let buffer = RegisteredBuffer::new(&pd, (depth + sends) as usize * SLOT, access)?;
         let create = || -> io::Result<_> {
             let channel = CompChannel::new(device)?;
-            let cq = RawCq::new(&channel, 2 * depth)?;
+            let cq = RawCq::new(&channel, depth + sends)?;
             // SAFETY: zeroes are valid attributes. The QP is dropped before the CQ and the PD.
             let qp = unsafe {
                 let mut attr: ibv_qp_init_attr = mem::zeroed();
                 (attr.send_cq, attr.recv_cq) = (cq.raw.get(), cq.raw.get());
                 (attr.qp_type, attr.sq_sig_all) = (ibv_qp_type::IBV_QPT_UD, 1);
-                (attr.cap.max_send_wr, attr.cap.max_recv_wr) = (depth, depth);
+                (attr.cap.max_send_wr, attr.cap.max_recv_wr) = (sends, depth);
                 (attr.cap.max_send_sge, attr.cap.max_recv_sge) = (1, 1);
                 RawQp(Raw::new(ibv_create_qp(pd.raw.get(), &mut attr))?)
             };
-            let (in_flight, free_sends, depth) = (Vec::new(), Vec::new(), depth as usize);
+            let (in_flight, free_sends, depth) =
+                (vec![None; sends as usize], Vec::new(), depth as usize);
             let mut queue =
                 Self { qp, cq, channel, in_flight, buffer, pd, free_sends, depth, local };
             queue.start().map(|()| queue)
@@ -85,7 +89,7 @@ impl MessageQueue {
     }
 
     pub fn is_sending(&self) -> bool {
-        self.free_sends.len() < self.depth
+        self.free_sends.len() < self.in_flight.len()
     }
 
     /// With no room, or if the device refuses it, the message is lost as any datagram may be.
@@ -179,7 +183,8 @@ impl MessageQueue {
     }
 
     fn start(&mut self) -> io::Result<()> {
-        (self.in_flight, self.free_sends) = (vec![None; self.depth], (0..self.depth).collect());
+        self.in_flight.fill(None);
+        self.free_sends = (0..self.in_flight.len()).collect();
         self.cq.arm(false);
         // SAFETY: the QP is alive.
         unsafe { start_datagrams(self.qp.0, &self.local) }?;
