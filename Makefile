@@ -41,7 +41,7 @@ FAST_SUITES := cargo tcp-stock registry headers
 # These need no guest either, but take longer or download Intel MPI.
 HOST_SUITES := tcp-mpi tcp-capture memcheck models fuzz install compat ours-tcp
 GUEST_SUITES := overhead dtest-rs pair consumer device-faults link-faults verbs verbs-seam \
-	iwarp tcp-interop compat-devices registry-devices
+	managers managers-pair iwarp tcp-interop compat-devices registry-devices
 TEST_SUITES := $(LINT_SUITES) $(FAST_SUITES) $(HOST_SUITES) $(GUEST_SUITES)
 # Only `make test-full` runs these.
 LONG_SUITES := memcheck-all fuzz-long soak portable msrv \
@@ -149,6 +149,10 @@ suite-verbs: $(READY) mpi-programs
 	$(LAB)/rdma-vm $(LAB)/verbs-suite stock mixed mpi
 suite-verbs-seam: $(READY)
 	$(LAB)/verbs-seam-suite
+suite-managers: $(READY) mpi-programs
+	$(LAB)/managers-suite programs mpi
+suite-managers-pair: $(READY)
+	$(LAB)/managers-suite pair
 suite-iwarp: $(READY)
 	$(LAB)/iwarp-suite
 suite-tcp-interop: $(READY)

@@ -46,7 +46,8 @@ impl Baseline {
             && now.threads <= before.threads
             && now.heap <= before.heap + Self::SLACK;
         assert!(is_flat, "{before:?} became {now:?}");
-        assert_eq!(status_bytes("VmPin"), 0, "bytes are still locked");
+        let for_messages = manager().pick(0, 0, 144 << 10);
+        assert_eq!(status_bytes("VmPin"), for_messages, "the bytes that are locked");
         now
     }
 }

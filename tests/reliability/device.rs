@@ -120,9 +120,10 @@ pub fn removal_is_announced() -> bool {
 
 /// Runs `meanwhile` on two connections of a device that `rdma link delete` is waiting for.
 fn during_removal(meanwhile: impl FnOnce(&mut [[Flow; 2]; 2], &[Ia; 2])) {
-    let number = fabric().pick(0, 100, 102) + u8::from(removal_is_announced());
+    let number =
+        fabric().pick(0, manager().pick(100, 104, 106), 102) + u8::from(removal_is_announced());
     let (name, driver) = (format!("doomed{number}"), fabric().pick("", "rxe", "siw"));
-    let entry = format!("{name} 0");
+    let entry = fabric().at(&format!("{driver}{number} 1"));
     runner::add_entries(std::slice::from_ref(&entry));
     run(&format!("ip link add {name} up type dummy"));
     run(&format!("ip address add 203.0.113.{number}/32 dev {name}"));

@@ -6,7 +6,7 @@ use support::*;
 
 use crate::{
     flow::{Flow, LARGE, SMALL, assert_ended},
-    peer::Nursery,
+    peer::{Nursery, shorten_retries},
 };
 
 tests![
@@ -27,6 +27,7 @@ pub fn promptly<R>(call: impl FnOnce() -> R) -> R {
 }
 
 fn a_killed_peer_ends_all_work_and_its_successor_serves() {
+    shorten_retries();
     let mut nursery = Nursery::new();
     let ia = Ia::open();
     for messages in [0, 1, 7, 30] {
@@ -34,13 +35,14 @@ fn a_killed_peer_ends_all_work_and_its_successor_serves() {
         let mut flow = Flow::to(&ia, peer.place, LARGE);
         flow.run(messages);
         peer.kill();
-        assert_ended(flow.run_out(TIMEOUT));
+        assert_ended(flow.run_out_alone());
         flow.free();
     }
     nursery.peer();
 }
 
 fn a_peer_killed_before_it_answers_ends_the_connect() {
+    shorten_retries();
     let peer = Nursery::new().peer();
     let ia = Ia::open();
     let mut flow = Flow::new(&ia, SMALL);

@@ -207,6 +207,17 @@ impl Flow {
         self.close_the_books()
     }
 
+    /// [`Self::run_out`] for a client whose peer has been killed. Only a request that goes
+    /// unanswered shows that on ucm.
+    #[track_caller]
+    pub fn run_out_alone(&mut self) -> DAT_EVENT_NUMBER {
+        if manager() == Manager::Ucm {
+            while self.end.is_none() && self.step(5 * A_WHILE) {}
+            self.probe();
+        }
+        self.run_out(TIMEOUT)
+    }
+
     /// Disconnects, and checks that all work ends. An abrupt disconnect waits for nobody.
     #[track_caller]
     pub fn hang_up(&mut self, how: DAT_CLOSE_FLAGS) -> DAT_EVENT_NUMBER {

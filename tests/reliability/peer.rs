@@ -48,6 +48,15 @@ impl Nursery {
     }
 }
 
+/// ucm gives up on a silent peer after half a minute, and on a connect after seven. This makes both
+/// a matter of seconds.
+pub fn shorten_retries() {
+    if manager() == Manager::Ucm {
+        set_variable("DAPL_ACK_TIMER", "15");
+        set_variable("DAPL_UCM_RETRY", "3");
+    }
+}
+
 fn serve(announce: &mut PipeWriter) {
     let ia = Ia::open();
     let listener = ia.listen();

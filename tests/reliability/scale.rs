@@ -19,6 +19,6 @@ pub fn amount(variable: &str, on_tcp: u64, on_a_device: u64) -> u64 {
 pub fn record(figures: &str) {
     if let Some(path) = env::var_os("DAPL_TEST_FIGURES") {
         let mut file = File::options().append(true).create(true).open(path).unwrap();
-        file.write_all(format!("{:?}: {figures}\n", fabric()).as_bytes()).unwrap();
+        file.write_all(format!("{}: {figures}\n", fabric_name()).as_bytes()).unwrap();
     }
 }

@@ -7,7 +7,7 @@ use support::*;
 use crate::{
     baseline::Baseline,
     flow::{Flow, LARGE, SMALL, assert_ended},
-    peer::Nursery,
+    peer::{Nursery, shorten_retries},
     random::Random,
     scale::{amount, record},
 };
@@ -17,6 +17,7 @@ tests![cycles_of_connect_transfer_and_end_leak_nothing, a_long_stream_arrives_ex
 /// One adapter lives through all cycles. Its peer is killed in one of four.
 fn cycles_of_connect_transfer_and_end_leak_nothing() {
     const WARM_UP: u64 = 8;
+    shorten_retries();
     let cycles = amount("DAPL_TEST_CYCLES", 200, 12);
     let mut nursery = Nursery::new();
     let (ia, mut peer, mut random) = (Ia::open(), nursery.peer(), Random(cycles));
@@ -32,7 +33,7 @@ fn cycles_of_connect_transfer_and_end_leak_nothing() {
             1 => assert_ended(flow.hang_up(DAT_CLOSE_GRACEFUL_FLAG)),
             2 => {
                 peer.kill();
-                assert_ended(flow.run_out(TIMEOUT));
+                assert_ended(flow.run_out_alone());
                 peer = nursery.peer();
             }
             _ => {
