@@ -104,7 +104,8 @@ pub struct TestArgs {
     /// Be the server (the default)
     #[arg(short, long, group = "role", help_heading = "Ends")]
     pub server: bool,
-    /// Be the client of the server at this name or address on the RDMA network
+    /// Be the client of the server at this name or address on the RDMA network; with scm and
+    /// ucm, on any network
     #[arg(short, long, group = "role", help_heading = "Ends")]
     pub host: Option<String>,
     /// Run both ends on this node
@@ -122,7 +123,7 @@ pub struct TestArgs {
     pub stock_peer: bool,
 
     /// Bytes in each transfer; K and M are powers of two. A server refuses more than its own
-    /// [default: 64K for RDMA and 64 for messages; 1 with -W; up to 1M with -a]
+    /// [default: 64K for RDMA and 64 for messages and datagrams; 1 with -W; up to 1M with -a]
     #[arg(short = 'b', long, value_name = "BYTES", value_parser = size, help_heading = "Test")]
     pub size: Option<u32>,
     /// Transfers of each kind [default: 500; fewer for the large sizes of -a]
@@ -150,6 +151,11 @@ pub struct TestArgs {
     #[arg(conflicts_with_all = ["first", "write_only", "unidirectional", "pingpong"])]
     #[arg(conflicts_with_all = ["size", "count"])]
     pub p2p: bool,
+    /// Only bounce unreliable datagrams, on an scm or ucm entry. A lost one is sent again
+    #[arg(long, help_heading = "Test")]
+    #[arg(conflicts_with_all = ["first", "write_only", "unidirectional", "pingpong"])]
+    #[arg(conflicts_with_all = ["p2p", "stock_peer"])]
+    pub ud: bool,
     /// Connections for each order of --p2p
     #[arg(long, value_name = "N", default_value_t = 10, requires = "p2p", help_heading = "Test")]
     #[arg(value_parser = value_parser!(u32).range(1..))]

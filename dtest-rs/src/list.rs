@@ -101,5 +101,6 @@ fn limits(info: &AdapterInfo) -> String {
         info.max_private_data,
     );
     text.extend(info.max_inline.map(|bytes| format!(", inline {bytes} B")));
+    text.extend(info.max_datagram.map(|bytes| format!(", UD datagram {bytes} B")));
     text
 }

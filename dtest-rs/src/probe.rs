@@ -196,6 +196,10 @@ fn load_provider(library: &str) -> Result<()> {
 /// Some settings let an adapter open, and then fail every endpoint.
 fn try_adapter(entry: &Entry) -> Result<AdapterInfo> {
     let adapter = Adapter::open(&entry.name, entry.thread_safe)?;
-    Endpoint::new(&adapter, Queues { receives: 1, requests: 1, reads: 0 }, None)?;
+    Endpoint::new(
+        &adapter,
+        Queues { receives: 1, requests: 1, reads: 0, datagram_size: None },
+        None,
+    )?;
     Ok(adapter.info.clone())
 }

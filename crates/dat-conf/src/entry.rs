@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::{Manager, variables::parse_number};
+
 /// The library field of an entry for an installed daplrs.
 pub const OUR_LIBRARY: &str = "libdaplrs.so.2";
 /// The provider version field of an entry for daplrs.
@@ -35,7 +37,7 @@ pub struct Api {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Provider {
     Ours,
-    /// The stock provider that uses rdma_cm, as ours does.
+    /// The stock provider that uses rdma_cm, as ours does by default.
     Cma,
     /// The stock providers with connection protocols of their own.
     Scm,
@@ -47,7 +49,8 @@ pub enum Provider {
 /// What our libdat2 does with an entry whose library does not load.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fallback {
-    /// It loads the daplrs provider that was installed with it.
+    /// It loads the daplrs provider that was installed with it, and gives it
+    /// [`Entry::parameters_for_daplrs`].
     Daplrs,
     /// The entry is for a stock provider that daplrs cannot stand in for, for this reason.
     Refused(&'static str),
@@ -89,9 +92,48 @@ impl Entry {
         }
     }
 
-    /// The same entry, served by daplrs.
+    /// The same entry, served by daplrs with the same connection manager.
     pub fn moved_to(self, library: &str) -> Self {
-        Self { library: library.into(), version: OUR_VERSION.into(), ..self }
+        let parameters = self.parameters_for_daplrs();
+        Self { library: library.into(), version: OUR_VERSION.into(), parameters, ..self }
+    }
+
+    /// The parameters that mean to daplrs what these mean to the entry's own library. The stock scm
+    /// and ucm are chosen by their library, and read the port as a number in C syntax.
+    pub fn parameters_for_daplrs(&self) -> String {
+        let manager = match self.provider() {
+            Provider::Scm => Manager::Scm,
+            Provider::Ucm => Manager::Ucm,
+            _ => return self.parameters.clone(),
+        };
+        let mut words: Vec<_> = self.parameters.split_whitespace().map(String::from).collect();
+        if let Some(port) = words.get_mut(1)
+            && let Some(number) = parse_number(port)
+        {
+            *port = number.to_string();
+        }
+        if !self.is_tcp() && !words.iter().any(|word| word.starts_with("cm=")) {
+            words.push(format!("cm={}", manager.name()));
+        }
+        words.join(" ")
+    }
+
+    /// The connection manager, even if the parameters are otherwise malformed. `None` if it is not
+    /// one that daplrs has.
+    pub fn manager(&self) -> Option<Manager> {
+        let is_named = |manager: &Manager| {
+            let mut words = self.parameters.split_whitespace();
+            words.any(|word| word.strip_prefix("cm=") == Some(manager.name()))
+        };
+        match self.provider() {
+            Provider::Ours => {
+                [Manager::Scm, Manager::Ucm].into_iter().find(is_named).or(Some(Manager::Cma))
+            }
+            Provider::Cma => Some(Manager::Cma),
+            Provider::Scm => Some(Manager::Scm),
+            Provider::Ucm => Some(Manager::Ucm),
+            Provider::Mcm | Provider::Other => None,
+        }
     }
 
     /// Accepts what libdat2 accepts. The error says why libdat2 would drop the line.
@@ -161,9 +203,7 @@ impl Entry {
             _ if self.api != Api::CURRENT => Fallback::Refused("daplrs serves DAT 2.0 only"),
             // A path names one build of daplrs, and no other may be taken for it.
             Provider::Ours if self.library != OUR_LIBRARY => Fallback::None,
-            Provider::Ours | Provider::Cma => Fallback::Daplrs,
-            Provider::Scm => Fallback::Refused("daplrs does not have the scm connection manager"),
-            Provider::Ucm => Fallback::Refused("daplrs does not have the ucm connection manager"),
+            Provider::Ours | Provider::Cma | Provider::Scm | Provider::Ucm => Fallback::Daplrs,
             Provider::Mcm => Fallback::Refused("daplrs does not have the mcm connection manager"),
         }
     }
@@ -206,5 +246,37 @@ impl fmt::Display for Entry {
         write!(f, "{}threadsafe {}default ", not(self.thread_safe), not(self.is_default))?;
         write!(f, "{} {} ", quote_if_needed(&self.library), quote_if_needed(&self.version))?;
         write!(f, "{} {}", quoted(&self.parameters), quoted(&self.platform))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_moved_entry_keeps_its_manager_and_its_port() {
+        for (library, before, after) in [
+            ("libdaplofa.so.2", "ib0  0", "ib0  0"),
+            ("libdaploscm.so.2", "mlx5_0 1", "mlx5_0 1 cm=scm"),
+            ("/usr/lib64/libdaploucm.so.2", " mlx5_0\t0x2 ", "mlx5_0 2 cm=ucm"),
+            ("libdaploucm.so.2", "mlx5_0 010", "mlx5_0 8 cm=ucm"),
+            ("libdaploucm.so.2", "mlx5_0 1 gid=3", "mlx5_0 1 gid=3 cm=ucm"),
+            ("libdaploscm.so.2", "mlx5_0 1 cm=scm", "mlx5_0 1 cm=scm"),
+            (OUR_LIBRARY, "mlx5_0 1 cm=ucm", "mlx5_0 1 cm=ucm"),
+        ] {
+            let entry = Entry::ours("it", library, before);
+            let moved = entry.clone().moved_to(OUR_LIBRARY);
+            assert_eq!(moved.parameters, after);
+            assert_eq!(moved.manager(), entry.manager());
+            assert_eq!(after.parse().ok().map(|it: crate::Parameters| it.manager), entry.manager());
+            assert_eq!(entry.fallback(), Fallback::Daplrs);
+        }
+    }
+
+    #[test]
+    fn daplrs_does_not_stand_in_for_mcm() {
+        let entry = Entry::ours("it", "libdaplomcm.so.2", "mlx4_0 1");
+        assert!(matches!(entry.fallback(), Fallback::Refused(why) if why.contains("mcm")));
+        assert_eq!(entry.manager(), None);
     }
 }

@@ -31,6 +31,8 @@ pub struct Entry {
     pub library: CString,
     pub parameters: CString,
     pub fallback: Fallback,
+    /// What daplrs is given if it stands in for `library`.
+    pub fallback_parameters: CString,
 }
 
 /// The value of an environment variable. A set-uid or set-gid program has none, since its user must
@@ -91,6 +93,7 @@ impl Entry {
             library: CString::new(&*entry.library).ok()?,
             parameters: CString::new(&*entry.parameters).ok()?,
             fallback: entry.fallback(),
+            fallback_parameters: CString::new(entry.parameters_for_daplrs()).ok()?,
         })
     }
 }

@@ -124,16 +124,18 @@ pub fn acquire(key: &Key) -> Result<(Id, Table)> {
     if entries.peek().is_none() {
         explain_absence(&config, key);
     }
-    let loaded = entries.find_map(|entry| load(&config, entry).zip(Some(entry)));
-    let (provider, entry) = loaded.ok_or(NOT_FOUND)?;
-    start_entry(&provider, key, &entry.parameters)
+    let (provider, parameters) = entries.find_map(|entry| load(&config, entry)).ok_or(NOT_FOUND)?;
+    start_entry(&provider, key, parameters)
 }
 
-/// The entry's own library, or else daplrs if that can stand in for it.
-fn load(config: &Config, Entry { key, library, fallback, .. }: &Entry) -> Option<Provider> {
-    library::load(library, key).or_else(|| {
+/// The entry's own library, or else daplrs if that can stand in for it, with the parameters to give it.
+fn load<'a>(config: &Config, entry: &'a Entry) -> Option<(Provider, &'a CStr)> {
+    let Entry { key, library, parameters, fallback, fallback_parameters } = entry;
+    library::load(library, key).zip(Some(parameters.as_c_str())).or_else(|| {
         match (fallback, &config.our_provider) {
-            (Fallback::Daplrs, Some(ours)) => return library::load(ours, key),
+            (Fallback::Daplrs, Some(ours)) => {
+                return library::load(ours, key).zip(Some(fallback_parameters.as_c_str()));
+            }
             (Fallback::Daplrs, None) => {
                 log::write(
                     INFO,

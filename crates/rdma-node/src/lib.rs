@@ -78,17 +78,30 @@ impl Node {
         interfaces.filter(|interface| !interface.addresses.is_empty())
     }
 
-    /// An entry for each interface that has an address and an RDMA port, the active ports first.
+    /// The ports on which scm and ucm work: those of InfiniBand and RoCE, the active ones first.
+    pub fn ib_transport_ports(&self) -> Vec<(&Device, &Port)> {
+        let mut ports = self.active_ports_first();
+        ports.retain(|(_, port)| port.fabric != IWARP);
+        ports
+    }
+
+    fn active_ports_first(&self) -> Vec<(&Device, &Port)> {
+        let mut ports: Vec<_> = self.ports().collect();
+        ports.sort_by_key(|(_, port)| !port.is_active());
+        ports
+    }
+
+    /// A cma entry for each interface that has an address and an RDMA port. Then a ucm entry, which
+    /// needs no address and has UD, for each InfiniBand or RoCE port. In both groups the active
+    /// ports come first.
     pub fn entries(&self, library: &str) -> Vec<Entry> {
         self.described_entries(library).into_iter().map(|(_, entry)| entry).collect()
     }
 
     /// The same, each after a description of its port.
     pub fn described_entries(&self, library: &str) -> Vec<(String, Entry)> {
-        let mut ports: Vec<_> = self.ports().collect();
-        ports.sort_by_key(|(_, port)| !port.is_active());
         let mut entries: Vec<(String, Entry)> = Vec::new();
-        for (device, port) in ports {
+        for (device, port) in self.active_ports_first() {
             for interface in self.addressed(port) {
                 let (name, address) = (&interface.name, interface.addresses[0]);
                 let flow = if port.fabric == IWARP { " flow=credits" } else { "" };
@@ -102,6 +115,16 @@ impl Node {
                     entries.push((about, entry));
                 }
             }
+        }
+        for (Device { name, .. }, Port { number, fabric, state, .. }) in self.ib_transport_ports() {
+            let about = format!(
+                "{name} port {number}: {fabric}, {state}; ucm has UD and needs no IP address"
+            );
+            let parameters = format!("{name} {number} cm=ucm");
+            entries.push((
+                about,
+                Entry::ours(&format!("daplrs-{name}-{number}u"), library, &parameters),
+            ));
         }
         entries
     }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use dat_conf::{Entry, Provider};
+use dat_conf::{Entry, Manager, Provider};
 use rdma_node::Node;
 
 /// Says which device, interface or address `entry` needs and `node` lacks. Asking this is faster
@@ -23,6 +23,13 @@ pub fn missing_hardware(entry: &Entry, node: &Node) -> Option<String> {
         Provider::Other => return None,
         // The parameters are malformed, and the provider's own message says how.
         Provider::Ours if place.is_empty() || place.contains('=') => return None,
+        Provider::Ours if entry.manager() != Some(Manager::Cma) && !entry.is_tcp() => {
+            let mut ports = node.ib_transport_ports().into_iter();
+            (
+                ports.any(|(device, _)| place == "auto" || place == device.name),
+                "InfiniBand or RoCE device",
+            )
+        }
         Provider::Ours => {
             (is_on_network || is_device || place == "auto", "interface, address or device")
         }

@@ -1,5 +1,5 @@
-//! `conf --migrate`: the same file with our library in each stock entry. Nothing else changes, so
-//! job scripts keep their entry names.
+//! `conf --migrate`: the same file with our library in each stock entry, and `cm=` where the stock
+//! library stood for scm or ucm. Nothing else changes, so job scripts keep their entry names.
 
 use dat_conf::{Api, ConfFile, Entry, OUR_VERSION, Provider, quote_if_needed};
 
@@ -23,42 +23,38 @@ pub fn migrate(file: &ConfFile, library: &str) -> Result<(Vec<u8>, Vec<String>)>
         )));
     }
     let mut text = Vec::new();
-    let (mut moved, mut notes) = (Vec::new(), Vec::new());
-    let mut old_api = Vec::new();
+    let (mut moved, mut notes) = (0, Vec::new());
+    let (mut old_api, mut mcm) = (Vec::new(), Vec::new());
     for line in &file.lines {
         let mut bytes = line.bytes.clone();
         match &line.entry {
             Some(Ok(entry)) if entry.api != Api::CURRENT => old_api.push(line.number),
+            Some(Ok(entry)) if entry.provider() == Provider::Mcm => mcm.push(line.number),
             Some(Ok(entry)) if entry.is_stock() => {
-                // The later field first, so that the earlier one's span holds.
+                // The later fields first, so that the earlier ones' spans hold.
+                let parameters = entry.parameters_for_daplrs();
+                if parameters != entry.parameters {
+                    bytes.splice(
+                        line.fields[6].span.clone(),
+                        quote_if_needed(&parameters).into_bytes(),
+                    );
+                }
                 bytes.splice(line.fields[5].span.clone(), OUR_VERSION.bytes());
                 bytes.splice(line.fields[4].span.clone(), quote_if_needed(library).into_bytes());
-                moved.push((line.number, entry.provider()));
+                moved += 1;
             }
             _ => {}
         }
         text.extend(bytes);
     }
 
-    let from = |providers: &[Provider]| -> Vec<_> {
-        moved.iter().filter(|(_, from)| providers.contains(from)).map(|(line, _)| *line).collect()
-    };
     let new = ConfFile::parse(file.path.clone(), &text, file.dialect);
     let broken = mistakes(&new).into_iter().filter(|m| m.is_fatal && !old_api.contains(&m.line));
     let broken = broken.map(|mistake| mistake.line).collect();
-    notes.push(format!("moved {} to daplrs", output::count(moved.len(), "entry", "entries")));
+    notes.push(format!("moved {} to daplrs", output::count(moved, "entry", "entries")));
     for (lines, note) in [
         (old_api, "cannot move, and left alone: daplrs serves DAT 2.0 only, not u1.2"),
-        (
-            from(&[Provider::Scm, Provider::Ucm, Provider::Mcm]),
-            "these came from scm, ucm or mcm, which cannot connect to daplrs. Move them on all \
-             nodes together. Their ports now need IP addresses",
-        ),
-        (
-            from(&[Provider::Ucm]),
-            "a ucm entry that is used for UD (as by I_MPI_DAPL_UD) cannot move, since daplrs has \
-             no UD. Keep the old line for any such entry",
-        ),
+        (mcm, "cannot move, and left alone: daplrs does not have the mcm connection manager"),
         (broken, "not usable as written; see `dtest-rs doctor`"),
     ] {
         if !lines.is_empty() {

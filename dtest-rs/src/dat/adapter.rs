@@ -7,7 +7,7 @@ use rdma_node::{Node, Port};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Evd, Object, attribute, ip_address,
+    Address, Evd, Object, UcmAddress, attribute,
     library::{self, lib},
     words,
 };
@@ -21,7 +21,15 @@ pub struct AdapterInfo {
     pub entry: String,
     pub library: Library,
     pub device: String,
+    /// The device's port.
+    pub port: Option<u32>,
+    /// The connection manager, such as "cma", "scm" or "ucm".
+    pub cm: Option<String>,
     pub address: Option<IpAddr>,
+    /// What a ucm adapter has in place of `address`.
+    pub ucm_address: Option<UcmAddress>,
+    /// The largest datagram, if the entry has the UD extension.
+    pub max_datagram: Option<u32>,
     /// "verbs" or "tcp". Only daplrs reports this and the next three.
     pub transport: Option<String>,
     /// "InfiniBand", "RoCE", "iWARP" or "TCP".
@@ -103,8 +111,15 @@ fn query(entry: &str, ia: &Object) -> Result<(AdapterInfo, u32)> {
     let named = |name| unsafe {
         attribute(provider.provider_specific_attr, provider.num_provider_specific_attr, name)
     };
+    let cm = named("DAT_IB_PROVIDER_NAME").map(|name| name.to_lowercase());
     // SAFETY: it keeps the address likewise.
-    let address = unsafe { ip_address(device.ia_address_ptr) };
+    let (address, ucm_address) =
+        match unsafe { Address::read(device.ia_address_ptr, cm.as_deref() == Some("ucm")) } {
+            Some(Address::Ip(address)) => (Some(address), None),
+            Some(Address::Ucm(address)) => (None, Some(address)),
+            None => (None, None),
+        };
+    let number = |name| named(name).and_then(|digits| digits.parse().ok());
     let scope = match address {
         // SAFETY: the family says that this is a `sockaddr_in6`.
         Some(IpAddr::V6(_)) => unsafe {
@@ -120,11 +135,17 @@ fn query(entry: &str, ia: &Object) -> Result<(AdapterInfo, u32)> {
         entry: entry.to_owned(),
         library: Library { path: provider_path(ia).unwrap_or_default(), version },
         device: output::printable(&name.collect::<Vec<_>>()),
+        port: number("DAT_IB_PORT_NUMBER"),
+        cm,
         address,
+        ucm_address,
+        max_datagram: named("DAT_IB_UD")
+            .filter(|value| value != "FALSE")
+            .and(number("DAT_IB_TRANSPORT_MTU")),
         transport: named("DAPLRS_TRANSPORT"),
         fabric: named("DAPLRS_FABRIC"),
         flow: named("DAPLRS_FLOW"),
-        max_inline: named("DAPLRS_MAX_INLINE").and_then(|bytes| bytes.parse().ok()),
+        max_inline: number("DAPLRS_MAX_INLINE"),
         rdma_read: named("DAT_IB_RDMA_READ").is_none_or(|value| value != "FALSE")
             && device.max_rdma_read_per_ep_in.min(device.max_rdma_read_per_ep_out) > 0,
         max_message_size: device.max_message_size,
@@ -151,13 +172,33 @@ fn provider_path(ia: &Object) -> Option<String> {
 }
 
 impl AdapterInfo {
+    pub fn ia_address(&self) -> Option<Address> {
+        self.address.map(Address::Ip).or(self.ucm_address.map(Address::Ucm))
+    }
+
+    pub fn is_scm_or_ucm(&self) -> bool {
+        matches!(self.cm.as_deref(), Some("scm" | "ucm"))
+    }
+
+    /// The stock ucm opens on a port that has no LID, though it addresses peers by LID alone.
+    pub fn why_ucm_cannot_connect(&self) -> Option<&'static str> {
+        let is_stuck = self.ucm_address?.lid == 0 && !self.library.version.starts_with("daplrs");
+        is_stuck.then_some(
+            "the stock ucm cannot connect from a port that has no LID, as on RoCE; daplrs with cm=ucm can",
+        )
+    }
+
     /// Adds the fabric and the transport for a provider that does not report them.
     pub fn complete(&mut self, node: &Node) {
         let Some(device) = node.device(&self.device) else { return };
-        let has_address = |port: &&Port| {
+        let is_own = |port: &&Port| {
+            // scm's address has nothing to do with the device.
+            if self.is_scm_or_ucm() {
+                return Some(port.number) == self.port;
+            }
             node.addressed(port).flat_map(|i| &i.addresses).any(|&a| Some(a) == self.address)
         };
-        let port = device.ports.iter().find(has_address).or(device.ports.first());
+        let port = device.ports.iter().find(is_own).or(device.ports.first());
         self.fabric = self.fabric.take().or(port.map(|port| port.fabric.to_owned()));
         self.transport.get_or_insert_with(|| "verbs".into());
     }
@@ -178,7 +219,8 @@ impl std::fmt::Display for AdapterInfo {
             self.fabric.clone().filter(|_| has_device),
             self.transport.as_ref().map(|transport| format!("transport={transport}")),
             flow.map(|flow| format!("flow={flow}")),
-            self.address.map(|address| address.to_string()),
+            self.cm.as_ref().filter(|cm| *cm != "cma").map(|cm| format!("cm={cm}")),
+            self.ia_address().map(|address| address.to_string()),
         ];
         f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
     }

@@ -1,12 +1,12 @@
 //! An endpoint, with its event dispatchers and its memory.
 
-use std::{net::IpAddr, rc::Rc, time::Duration};
+use std::{ptr, rc::Rc, time::Duration};
 
 use dat_abi::*;
 
 use super::{
-    Adapter, Cno, Evd, Object, Region, Remote, Span, attribute, call_log, ip_address, library::lib,
-    microseconds, words,
+    Adapter, Address, AddressHandle, Cno, Evd, Object, Region, Remote, Span, attribute, call_log,
+    library::lib, microseconds, words,
 };
 use crate::failure::Result;
 
@@ -16,11 +16,15 @@ pub struct Queues {
     pub receives: u32,
     pub requests: u32,
     pub reads: u32,
+    /// The size of the largest datagram, for a UD endpoint.
+    pub datagram_size: Option<u32>,
 }
 
 #[derive(Clone, Copy)]
 pub enum Operation {
     Send,
+    /// A datagram. The handle must have come to this endpoint.
+    SendTo(AddressHandle),
     Write(Remote),
     Read(Remote),
 }
@@ -33,6 +37,7 @@ pub struct Endpoint {
     pub requests: Evd,
     pub connection: Evd,
     scope: u32,
+    is_ucm: bool,
 }
 
 impl Endpoint {
@@ -42,8 +47,10 @@ impl Endpoint {
         let requests = Evd::new(adapter, queues.requests + 1, DAT_EVD_DTO_FLAG, cno)?;
         let connection = Evd::new(adapter, 8, DAT_EVD_CONNECTION_FLAG, None)?;
         let attributes = DAT_EP_ATTR {
-            service_type: DAT_SERVICE_TYPE_RC,
-            max_message_size: adapter.info.max_message_size,
+            service_type: queues
+                .datagram_size
+                .map_or(DAT_SERVICE_TYPE_RC, |_| DAT_IB_SERVICE_TYPE_UD),
+            max_message_size: queues.datagram_size.unwrap_or(adapter.info.max_message_size),
             max_rdma_size: adapter.info.max_rdma_size,
             max_recv_dtos: queues.receives as DAT_COUNT,
             max_request_dtos: queues.requests as DAT_COUNT,
@@ -69,8 +76,8 @@ impl Endpoint {
                 ep,
             )
         })?;
-        let scope = adapter.scope;
-        Ok(Self { object, regions: Vec::new(), receives, requests, connection, scope })
+        let (scope, is_ucm) = (adapter.scope, adapter.info.ucm_address.is_some());
+        Ok(Self { object, regions: Vec::new(), receives, requests, connection, scope, is_ucm })
     }
 
     /// Memory for this endpoint's work, which lasts at least as long as the endpoint.
@@ -87,25 +94,12 @@ impl Endpoint {
 
     pub fn connect(
         &self,
-        to: IpAddr,
+        to: Address,
         port: u16,
         limit: Duration,
         private_data: &[u8],
     ) -> Result<()> {
-        // SAFETY: all zeros is a valid `sockaddr_in6`.
-        let mut address: libc::sockaddr_in6 = unsafe { std::mem::zeroed() };
-        match to {
-            IpAddr::V4(to) => {
-                address.sin6_family = libc::AF_INET as _;
-                // This field lies where a `sockaddr_in` has its address.
-                address.sin6_flowinfo = u32::from_ne_bytes(to.octets());
-            }
-            IpAddr::V6(to) => {
-                address.sin6_family = libc::AF_INET6 as _;
-                address.sin6_addr.s6_addr = to.octets();
-                address.sin6_scope_id = self.scope;
-            }
-        }
+        let mut address = to.to_sockaddr(self.scope);
         // SAFETY: the EP is live, and the provider only reads the address and the private data.
         call_log::call("dat_ep_connect", || unsafe {
             (lib().dat_ep_connect)(
@@ -129,7 +123,7 @@ impl Endpoint {
     }
 
     /// The peer's address and the queue pair's type, as far as the provider reports them.
-    pub fn query(&self) -> Result<(Option<IpAddr>, Option<String>)> {
+    pub fn query(&self) -> Result<(Option<Address>, Option<String>)> {
         let mut found = DAT_EP_PARAM::default();
         // SAFETY: the EP is live and the structure is whole. The provider keeps what it points to
         // for as long as the EP.
@@ -143,7 +137,7 @@ impl Endpoint {
                 found.ep_attr;
             let qp =
                 attribute(ep_transport_specific, ep_transport_specific_count, "DAPLRS_QP_TYPE");
-            Ok((ip_address(found.remote_ia_address_ptr), qp))
+            Ok((Address::read(found.remote_ia_address_ptr, self.is_ucm), qp))
         }
     }
 
@@ -172,6 +166,23 @@ impl Endpoint {
                 // SAFETY: the EP is live, and it keeps the buffer's region.
                 let status = unsafe { (lib().dat_ep_post_send)(ep, 1, local, cookie, flags) };
                 return words::check("dat_ep_post_send", status);
+            }
+            Operation::SendTo(AddressHandle(to)) => {
+                let (send, local) = (DAT_IB_UD_SEND_OP as DAT_EXTENDED_OP, ptr::from_mut(local));
+                // SAFETY: as for a send. These are the operation's arguments, and an address handle
+                // lasts as long as the EP that it came to.
+                let status = unsafe {
+                    (lib().dat_extension_op)(
+                        ep,
+                        send,
+                        1 as DAT_COUNT,
+                        local,
+                        &raw const to,
+                        cookie.as_64,
+                        flags,
+                    )
+                };
+                return words::check("dat_ib_post_send_ud", status);
             }
             Operation::Write(to) => ("dat_ep_post_rdma_write", lib().dat_ep_post_rdma_write, to),
             Operation::Read(from) => ("dat_ep_post_rdma_read", lib().dat_ep_post_rdma_read, from),

@@ -7,6 +7,10 @@ use dat_abi::*;
 use super::{Adapter, Object, Request, library::lib, microseconds, slice, words};
 use crate::{failure::Result, sys};
 
+/// Where a UD endpoint sends to reach one peer's endpoint.
+#[derive(Clone, Copy)]
+pub struct AddressHandle(pub(super) DAT_IB_ADDR_HANDLE);
+
 pub enum Event {
     Completion {
         cookie: u64,
@@ -14,6 +18,11 @@ pub enum Event {
         length: usize,
     },
     Request(Request),
+    /// A UD endpoint's connect or accept has succeeded.
+    Resolved {
+        handle: AddressHandle,
+        private_data: Vec<u8>,
+    },
     /// Any other event. Only the answer to a connect has private data.
     Other {
         number: DAT_EVENT_NUMBER,
@@ -74,20 +83,30 @@ impl Evd {
         // SAFETY: the event's number says which member of the union was filled, and the provider
         // keeps private data and a request until the next call that concerns them.
         Ok(Some(unsafe {
+            let private_data = || {
+                let answer = data.connect_event_data;
+                slice(answer.private_data.cast(), answer.private_data_size).to_vec()
+            };
             match number {
-                // The stock provider reports some flushed work as an extension event.
+                // Datagrams complete with the extension's event, as does some flushed work of the stock provider.
                 DAT_DTO_COMPLETION_EVENT | DAT_IB_DTO_EVENT => {
                     let dto = data.dto_completion_event_data;
                     let length = dto.transfered_length as usize;
                     Event::Completion { cookie: dto.user_cookie.as_64, status: dto.status, length }
                 }
-                DAT_CONNECTION_REQUEST_EVENT => {
+                DAT_CONNECTION_REQUEST_EVENT | DAT_IB_UD_CONNECTION_REQUEST_EVENT => {
                     Event::Request(Request::new(data.cr_arrival_event_data.cr_handle, &self.owner)?)
                 }
-                DAT_CONNECTION_EVENT_ESTABLISHED | DAT_CONNECTION_EVENT_PEER_REJECTED => {
-                    let answer = data.connect_event_data;
-                    let bytes = slice(answer.private_data.cast(), answer.private_data_size);
-                    Event::Other { number, private_data: bytes.to_vec() }
+                DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED => {
+                    let extension =
+                        event.event_extension_data.as_ptr().cast::<DAT_IB_EXTENSION_EVENT_DATA>();
+                    let handle = AddressHandle(extension.read().anonymous.remote_ah);
+                    Event::Resolved { handle, private_data: private_data() }
+                }
+                DAT_CONNECTION_EVENT_ESTABLISHED
+                | DAT_CONNECTION_EVENT_PEER_REJECTED
+                | DAT_IB_UD_CONNECTION_REJECT_EVENT => {
+                    Event::Other { number, private_data: private_data() }
                 }
                 _ => Event::Other { number, private_data: Vec::new() },
             }

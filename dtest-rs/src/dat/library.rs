@@ -5,13 +5,20 @@
 
 use std::{ffi::c_void, mem::transmute, sync::OnceLock};
 
-use dat_abi::prototypes;
-
 use crate::{
     failure::{Failure, Result},
     registry,
     sys::SharedLibrary,
 };
+
+mod prototypes {
+    pub use dat_abi::prototypes::*;
+    use dat_abi::{DAT_EXTENDED_OP, DAT_HANDLE, DAT_RETURN};
+
+    #[allow(non_camel_case_types)]
+    pub type dat_extension_op =
+        unsafe extern "C" fn(DAT_HANDLE, DAT_EXTENDED_OP, ...) -> DAT_RETURN;
+}
 
 macro_rules! functions {
     ($($name:ident)*) => {
@@ -40,6 +47,7 @@ functions! {
     dat_evd_dequeue dat_evd_free dat_psp_create dat_psp_free dat_cr_query dat_cr_accept
     dat_cr_reject dat_ep_create dat_ep_query dat_ep_connect dat_ep_disconnect dat_ep_post_send
     dat_ep_post_recv dat_ep_post_rdma_read dat_ep_post_rdma_write dat_ep_free
+    dat_extension_op
 }
 
 static FUNCTIONS: OnceLock<Functions> = OnceLock::new();

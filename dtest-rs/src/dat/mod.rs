@@ -4,6 +4,7 @@
 //! after an error or Ctrl-C too, frees them in an order that DAT allows.
 
 mod adapter;
+mod address;
 pub mod call_log;
 mod endpoint;
 mod events;
@@ -14,14 +15,14 @@ pub mod words;
 
 use std::{
     ffi::{CStr, c_char},
-    net::IpAddr,
     rc::Rc,
 };
 
 pub use adapter::{Adapter, AdapterInfo};
+pub use address::{Address, UcmAddress};
 use dat_abi::*;
 pub use endpoint::{Endpoint, Operation, Queues};
-pub use events::{Cno, Evd, Event};
+pub use events::{AddressHandle, Cno, Evd, Event};
 pub use library::load;
 pub use memory::{Region, Remote, Span};
 pub use service::{Listener, Request};
@@ -86,24 +87,6 @@ unsafe fn slice<'a, T>(items: *const T, count: DAT_COUNT) -> &'a [T] {
 unsafe fn attribute(list: *const DAT_NAMED_ATTR, count: DAT_COUNT, name: &str) -> Option<String> {
     // SAFETY: the caller's promise.
     unsafe { slice(list, count).iter().find(|a| string(a.name) == name).map(|a| string(a.value)) }
-}
-
-/// # Safety
-/// `address` is null or points to a socket address as large as its family needs.
-unsafe fn ip_address(address: *const libc::sockaddr) -> Option<IpAddr> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match address.as_ref()?.sa_family.into() {
-            libc::AF_INET => {
-                let address = address.cast::<libc::sockaddr_in>().read_unaligned();
-                Some(address.sin_addr.s_addr.to_ne_bytes().into())
-            }
-            libc::AF_INET6 => {
-                Some(address.cast::<libc::sockaddr_in6>().read_unaligned().sin6_addr.s6_addr.into())
-            }
-            _ => None,
-        }
-    }
 }
 
 /// A time as DAT takes it. Zero and the largest value have other meanings, and are avoided.

@@ -1,12 +1,10 @@
 //! The passive side: a service point, and the connection requests that arrive on it.
 
-use std::{net::IpAddr, rc::Rc, time::Duration};
+use std::{rc::Rc, time::Duration};
 
 use dat_abi::*;
 
-use super::{
-    Adapter, Endpoint, Evd, Event, Object, call_log, ip_address, library::lib, slice, words,
-};
+use super::{Adapter, Address, Endpoint, Evd, Event, Object, call_log, library::lib, slice, words};
 use crate::failure::Result;
 
 pub struct Listener {
@@ -45,6 +43,9 @@ impl Listener {
             Some(Event::Request(request)) => Ok(Some(request)),
             Some(Event::Other { number, .. }) => Err(words::event(number)),
             Some(Event::Completion { .. }) => Err(words::event(DAT_DTO_COMPLETION_EVENT)),
+            Some(Event::Resolved { .. }) => {
+                Err(words::event(DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED))
+            }
             None => Ok(None),
         }
     }
@@ -52,7 +53,7 @@ impl Listener {
 
 /// A connection request. One that is dropped unanswered is rejected.
 pub struct Request {
-    pub peer: Option<IpAddr>,
+    pub peer: Option<Address>,
     pub private_data: Vec<u8>,
     /// Null once answered.
     handle: DAT_CR_HANDLE,
@@ -70,7 +71,7 @@ impl Request {
             let status = (lib().dat_cr_query)(handle, DAT_CR_FIELD_ALL, &mut found);
             words::check("dat_cr_query", status)?;
             let private_data = slice(found.private_data.cast(), found.private_data_size).to_vec();
-            let peer = ip_address(found.remote_ia_address_ptr);
+            let peer = Address::read(found.remote_ia_address_ptr, false);
             Ok(Self { peer, private_data, handle, _evd: evd.clone() })
         }
     }

@@ -103,6 +103,14 @@ pub fn event(number: DAT_EVENT_NUMBER) -> Failure {
              accept, or a firewall drops the packets",
         ),
         DAT_CONNECTION_EVENT_UNREACHABLE => ("the peer is unreachable", NO_ROUTE),
+        DAT_IB_UD_CONNECTION_REJECT_EVENT => (
+            "the request was refused",
+            "no server listens at that address and port",
+        ),
+        DAT_IB_UD_CONNECTION_ERROR_EVENT => (
+            "the peer's UD address was not resolved",
+            "the peer died, or a stock provider is on RoCE, where its UD does not work",
+        ),
         DAT_ASYNC_ERROR_EVD_OVERFLOW => ("an event queue overflowed", "a fault in the provider"),
         DAT_ASYNC_ERROR_IA_CATASTROPHIC => (
             "the device failed",

@@ -2,12 +2,14 @@
 
 use std::{fs, path::Path};
 
-use dat_conf::{ConfFile, Entry, Provider};
+use dat_conf::{ConfFile, Entry, Manager, OUR_LIBRARY, Provider};
 use rdma_node::{IWARP, Node};
 
 use super::{Finding, Level};
 use crate::{
-    conf, installation, output,
+    conf,
+    dat::AdapterInfo,
+    installation, output,
     probe::{self, Obstacle, Refusal},
 };
 
@@ -54,7 +56,10 @@ pub fn check(file: &ConfFile, node: &Node, all: &mut Vec<Finding>) -> Vec<String
                         .at(line),
                 );
                 findings.extend(too_late(file, line, entry));
-                if info.fabric.as_deref() == Some(IWARP) && info.flow.as_deref() != Some("credits")
+                if let Some(finding) = wrong_fabric(entry, &info) {
+                    findings.push(finding.at(line));
+                } else if info.fabric.as_deref() == Some(IWARP)
+                    && info.flow.as_deref() != Some("credits")
                 {
                     findings.push(without_credits(entry).at(line));
                 }
@@ -104,7 +109,9 @@ fn refused(entry: &Entry, refusal: &Refusal, node: &Node) -> Finding {
     let fixed = match refusal.obstacle {
         Obstacle::Hardware => Some(relocate(entry, node)),
         // Another vendor's parameters would mean nothing to the libraries that we know.
-        Obstacle::Library => entry.version.starts_with("dapl").then(|| relink(entry)),
+        Obstacle::Library if !entry.version.starts_with("dapl") => None,
+        // No other library can talk to an mcm peer.
+        Obstacle::Library => (entry.provider() != Provider::Mcm).then(|| relink(entry)),
         Obstacle::Shadowed => Some(Entry { name: format!("{}-2", entry.name), ..entry.clone() }),
         Obstacle::Parameters | Obstacle::Provider => None,
     };
@@ -124,19 +131,27 @@ fn relocate(entry: &Entry, node: &Node) -> Entry {
         parameters: entry.parameters.replacen(entry.place(), place, 1),
         ..entry.clone()
     };
-    let ready = node.entries(&entry.library);
+    let ready = node.entries(OUR_LIBRARY);
     if entry.is_tcp() {
         let names = node.interfaces.iter().filter(|i| !i.addresses.is_empty());
         return at(
             conf::nearest(entry.place(), names.map(|i| i.name.as_str())).unwrap_or("127.0.0.1")
         );
     }
-    let Some(first) = ready.first() else { return ours("127.0.0.1 0 transport=tcp") };
-    let near = conf::nearest(entry.place(), ready.iter().map(Entry::place));
-    match entry.provider() {
-        Provider::Ours | Provider::Cma => at(near.unwrap_or(first.place())),
-        _ => ours(&first.parameters),
+    if matches!(entry.manager(), Some(Manager::Scm | Manager::Ucm)) {
+        let ports = node.ib_transport_ports();
+        let names = || ports.iter().map(|(device, _)| device.name.as_str());
+        if let Some(device) = conf::nearest(entry.place(), names()).or(names().next()) {
+            return at(device);
+        }
     }
+    let Some(first) = ready.first() else { return ours("127.0.0.1 0 transport=tcp") };
+    let is_cma = |entry: &&Entry| entry.manager() == Some(Manager::Cma);
+    if !is_cma(&entry) || !is_cma(&first) {
+        return ours(&first.parameters);
+    }
+    let near = conf::nearest(entry.place(), ready.iter().filter(is_cma).map(Entry::place));
+    at(near.unwrap_or(first.place()))
 }
 
 /// The entry with the library that was probably meant.
@@ -166,6 +181,16 @@ fn too_late(file: &ConfFile, line: usize, entry: &Entry) -> Option<Finding> {
     );
     (listed.len() > LISTED)
         .then(|| Finding::new(Level::Warning, text).at(line).write([entry.clone()]))
+}
+
+/// The stock scm and ucm open on fabrics on which they cannot connect.
+fn wrong_fabric(entry: &Entry, info: &AdapterInfo) -> Option<Finding> {
+    if info.is_scm_or_ucm() && info.fabric.as_deref() == Some(IWARP) {
+        let text = "scm and ucm cannot connect on iWARP; `dtest-rs conf` prints a line that can";
+        return Some(Finding::new(Level::Warning, text));
+    }
+    let fixed = || entry.clone().moved_to(&installation::provider());
+    info.why_ucm_cannot_connect().map(|why| Finding::new(Level::Warning, why).write([fixed()]))
 }
 
 fn without_credits(entry: &Entry) -> Finding {

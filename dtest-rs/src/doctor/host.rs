@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rdma_node::{Device, Node, Port};
+use rdma_node::{Device, IWARP, Node, Port};
 
 use super::{Finding, Level};
 use crate::{output, sys};
@@ -50,7 +50,11 @@ fn port(node: &Node, device: &Device, port: &Port) -> Finding {
         Some(interface) => format!("give {interface} one"),
         None => "it has no interface either; load ib_ipoib".into(),
     };
-    Finding::new(Level::Warning, format!("{name} has no IP address, which rdma_cm needs: {remedy}"))
+    let text = format!("{name} has no IP address, which rdma_cm needs: {remedy}");
+    match port.fabric {
+        IWARP => Finding::new(Level::Warning, text),
+        _ => Finding::new(Level::Note, format!("{text}, or use an entry with cm=scm or cm=ucm")),
+    }
 }
 
 fn device_files() -> Vec<Finding> {

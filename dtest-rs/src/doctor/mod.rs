@@ -65,7 +65,7 @@ pub fn main(args: &InspectArgs) -> bool {
     let level = if registry.path.is_some() { Level::Ok } else { Level::Error };
     let mut findings = vec![Finding::new(level, format!("registry: {registry}"))];
     findings.extend(host::check(&node));
-    findings.extend(variables::check(std::env::vars_os()));
+    findings.extend(variables::check(std::env::vars_os(), &node));
     findings.extend(entries::stray_files(&path));
     let usable = match conf::as_served(args.file.as_deref(), &node) {
         Ok(file) => entries::check(&file, &node, &mut findings),

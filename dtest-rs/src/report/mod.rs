@@ -3,14 +3,12 @@
 mod measure;
 mod text;
 
-use std::net::IpAddr;
-
 pub use measure::{Meter, RoundTrips, Samples, Stream};
 use serde::Serialize;
 
 use crate::{
     cli::{First, Wait},
-    dat::{AdapterInfo, call_log::Cost},
+    dat::{AdapterInfo, Address, call_log::Cost},
     failure::{Failure, Result},
     output,
 };
@@ -45,12 +43,13 @@ pub struct Report {
     pub role: Role,
     pub wait: Wait,
     pub adapter: Option<AdapterInfo>,
-    pub peer: Option<IpAddr>,
+    pub peer: Option<Address>,
     pub qp_type: Option<String>,
     pub first: Option<First>,
     pub rdma_write: Option<Stream>,
     pub rdma_read: Option<Stream>,
     pub messages: Option<RoundTrips>,
+    pub datagrams: Option<RoundTrips>,
     pub write_pingpong: Vec<RoundTrips>,
     pub p2p: Vec<Order>,
     pub costs: Vec<Cost>,
@@ -74,6 +73,7 @@ impl Report {
             rdma_write: None,
             rdma_read: None,
             messages: None,
+            datagrams: None,
             write_pingpong: Vec::new(),
             p2p: Vec::new(),
             costs: Vec::new(),

@@ -47,6 +47,7 @@ impl Display for Figures<'_> {
             writeln!(f, "{:11} skipped: {}", skipped.step, skipped.reason)?;
         }
         report.messages.iter().try_for_each(|step| round_trips(f, "Messages", step))?;
+        report.datagrams.iter().try_for_each(|step| round_trips(f, "Datagrams", step))?;
         match &report.write_pingpong[..] {
             rows @ [RoundTrips { latency_us: Some(_), .. }, _, ..] => table(f, rows)?,
             rows => rows.iter().try_for_each(|row| round_trips(f, "Ping-pong", row))?,

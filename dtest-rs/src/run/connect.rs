@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     cli::First,
-    dat::{Listener, Request, words},
+    dat::{Address, Listener, Request, words},
     failure::{Failure, Kind, Result},
     sys,
 };
@@ -25,7 +25,7 @@ use crate::{
 pub fn connect(
     link: &mut Link,
     first: First,
-    to: IpAddr,
+    to: Address,
     port: u16,
     limit: Duration,
     private_data: &[u8],
@@ -48,6 +48,8 @@ pub fn connect(
                 None => failure,
             }
         }
+        // The stock ucm gives this event when nobody listens, even to an RC endpoint.
+        DAT_IB_UD_CONNECTION_REJECT_EVENT => Failure { kind: Kind::NoListener, ..failure },
         _ => failure,
     })
 }
@@ -78,9 +80,15 @@ pub fn until_served<T>(
         };
         let Some(left) = timeout.checked_sub(start.elapsed() + pause) else {
             let error = format!("{} for {timeout:?}", failure.error);
+            let otherwise = match run.adapter.info.cm.as_deref() {
+                Some("scm") => {
+                    ", on an scm entry. If one runs, give -h the address that it says it listens on"
+                }
+                Some("ucm") => ", on a ucm entry",
+                _ => ". (On iWARP the stock provider shows a server's rejection in the same way.)",
+            };
             return Err(Failure { error, ..failure }.because(format!(
-                "no server listens on {to} port {port}; start dtest-rs there. (On iWARP the stock \
-                 provider shows a server's rejection in the same way.)"
+                "no server listens on {to} port {port}; start dtest-rs there{otherwise}"
             )));
         };
         if pause > SLICE && !std::mem::replace(&mut has_said, true) {

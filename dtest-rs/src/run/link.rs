@@ -14,7 +14,7 @@ use dat_abi::*;
 use super::{Run, connect::Backlog};
 use crate::{
     cli::Wait,
-    dat::{Cno, Endpoint, Evd, Event, Operation, Queues, Span, words},
+    dat::{AddressHandle, Cno, Endpoint, Evd, Event, Operation, Queues, Span, words},
     failure::{Failure, Kind, Result},
     sys,
 };
@@ -41,6 +41,8 @@ pub struct Link<'a> {
     pub backlog: Option<&'a Backlog>,
     pub arrived: VecDeque<Arrival>,
     pub run: Run<'a>,
+    /// The peer of a UD endpoint, once a connect or an accept has succeeded.
+    pub resolved: Option<AddressHandle>,
     cno: Option<Cno>,
     queues: Queues,
     /// Requests are numbered from 1, and complete in order.
@@ -56,25 +58,40 @@ pub struct Link<'a> {
 impl<'a> Link<'a> {
     /// The queue for requests is as deep as asked only if the device allows.
     pub fn new(run: Run<'a>, receives: u32, requests: u32) -> Result<Self> {
-        let (adapter, info) = (run.adapter, &run.adapter.info);
+        let info = &run.adapter.info;
+        let reads = info.max_reads_in.min(info.max_reads_out).clamp(0, 8) as u32;
+        let queues = Queues {
+            receives,
+            requests: requests.min(info.max_queue_depth.max(1) as u32),
+            reads: if info.rdma_read { reads } else { 0 },
+            datagram_size: None,
+        };
+        Self::with_queues(run, queues)
+    }
+
+    /// On a UD endpoint, for datagrams of up to `size` bytes.
+    pub fn for_datagrams(run: Run<'a>, depth: u32, size: u32) -> Result<Self> {
+        Self::with_queues(
+            run,
+            Queues { receives: depth, requests: depth, reads: 0, datagram_size: Some(size) },
+        )
+    }
+
+    fn with_queues(run: Run<'a>, queues: Queues) -> Result<Self> {
+        let adapter = run.adapter;
         while adapter.errors.dequeue()?.is_some() {} // those of earlier connections
         let cno = match run.args.wait() {
             Wait::Evd | Wait::Poll => None,
             Wait::Cno => Some(Cno::new(adapter)?),
             Wait::Fd => Some(Cno::with_descriptor(adapter)?),
         };
-        let reads = info.max_reads_in.min(info.max_reads_out).clamp(0, 8) as u32;
-        let queues = Queues {
-            receives,
-            requests: requests.min(info.max_queue_depth.max(1) as u32),
-            reads: if info.rdma_read { reads } else { 0 },
-        };
         Ok(Self {
             endpoint: Endpoint::new(adapter, queues, cno.as_ref())?,
             timeout: run.args.timeout,
             backlog: None,
-            arrived: VecDeque::with_capacity(receives as usize),
+            arrived: VecDeque::with_capacity(queues.receives as usize),
             run,
+            resolved: None,
             cno,
             queues,
             posted: 0,
@@ -125,6 +142,15 @@ impl<'a> Link<'a> {
         Ok(self.arrived.pop_front())
     }
 
+    /// The next message if it has come already. It stays to be received.
+    pub fn peek(&mut self) -> Result<Option<Arrival>> {
+        self.look_around()?;
+        match self.arrived.front().copied() {
+            None if self.is_down() => Err(self.why_down()),
+            next => Ok(next),
+        }
+    }
+
     /// Spins until the buffer's last byte is `marker`. It makes no DAT call unless a whole slice
     /// passes, so the data has to arrive by itself.
     pub fn watch(&mut self, buffer: Span, marker: u8) -> Result<()> {
@@ -143,17 +169,21 @@ impl<'a> Link<'a> {
         sys::check_interrupt()
     }
 
-    /// The next event of the connection, with its private data.
+    /// The next event of the connection, with its private data. A UD endpoint that has resolved its
+    /// peer counts as established.
     pub fn connection_event(&mut self, limit: Duration) -> Result<(DAT_EVENT_NUMBER, Vec<u8>)> {
         let start = Instant::now();
         loop {
             if let Some(number) = self.ended {
                 return Ok((number, Vec::new()));
             }
-            if let Some(Event::Other { number, private_data }) =
-                self.endpoint.connection.wait(SLICE)?
-            {
-                return Ok((number, private_data));
+            match self.endpoint.connection.wait(SLICE)? {
+                Some(Event::Other { number, private_data }) => return Ok((number, private_data)),
+                Some(Event::Resolved { handle, private_data }) => {
+                    self.resolved = Some(handle);
+                    return Ok((DAT_CONNECTION_EVENT_ESTABLISHED, private_data));
+                }
+                _ => {}
             }
             self.check_abandoned()?;
             if start.elapsed() >= limit {

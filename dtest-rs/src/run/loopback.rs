@@ -3,7 +3,6 @@
 
 use std::{
     io::{BufRead, BufReader, Read},
-    net::IpAddr,
     os::unix::process::CommandExt,
     process::{Child, ChildStdout, Stdio},
     time::Duration,
@@ -11,7 +10,7 @@ use std::{
 
 use serde::Deserialize;
 
-use super::Run;
+use super::{Run, address_exchange::Server};
 use crate::{
     cli::spelling,
     failure::{Context, Failure, Kind, Result},
@@ -25,9 +24,8 @@ const GRACE: Duration = Duration::from_secs(1);
 pub fn run(
     run: Run,
     report: &mut Report,
-    client: impl FnOnce(&mut Report, IpAddr, u16) -> Result<()>,
+    client: impl FnOnce(&mut Report, Server) -> Result<()>,
 ) -> Result<()> {
-    let address = run.address()?;
     let mut child = spawn(run)?;
     let mut output = BufReader::new(child.stdout.take().expect("it was piped"));
     // The server limits its own waits, so this read ends.
@@ -37,7 +35,7 @@ pub fn run(
         let failure = finish(child, output, first_line, run.args.timeout).err();
         return Err(failure.unwrap_or_else(|| Failure::new("the server never listened")));
     };
-    let outcome = client(report, address, port);
+    let outcome = client(report, Server::new(run.own_host(), port));
     let patience = if outcome.is_ok() { run.args.timeout } else { GRACE };
     match (outcome, finish(child, output, String::new(), patience)) {
         (Ok(()), server) => server.map_err(|failure| Failure {

@@ -2,11 +2,12 @@
 //!
 //! From the bottom up: [`link`] posts and waits, [`channel`] carries the control messages,
 //! [`connect`] and [`session`] open and close a connection, and
-//! [`stream`] and [`round_trip`] are the timed steps.
+//! [`stream`], [`round_trip`] and [`datagram`] are the timed steps.
 
 mod address_exchange;
 mod channel;
 mod connect;
+mod datagram;
 mod link;
 mod loopback;
 mod open;
@@ -16,16 +17,18 @@ mod plan;
 mod round_trip;
 mod session;
 mod stock;
+mod stock_exchange;
 mod stream;
 
 use std::{
     fmt::Display,
     io::{IsTerminal, stderr},
-    net::{IpAddr, ToSocketAddrs},
+    net::{IpAddr, Ipv4Addr, ToSocketAddrs},
     thread,
     time::Duration,
 };
 
+use address_exchange::Server;
 use connect::Backlog;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use plan::{Mode, Plan};
@@ -34,7 +37,7 @@ use session::Session;
 
 use crate::{
     cli::{First, TestArgs, Wait},
-    dat::{Adapter, Cno, Listener, call_log},
+    dat::{Adapter, Address, Cno, Listener, call_log},
     failure::{Context, Failure, Kind, Result},
     output,
     report::{Report, Role},
@@ -91,22 +94,32 @@ fn test(args: &TestArgs, report: &mut Report) -> Result<()> {
     let adapter = open::adapter(args, &node).map_err(|failure| failure.during("open"))?;
     let run = Run { args, adapter: &adapter };
     report.adapter = Some(adapter.info.clone());
-    let choice = if args.provider.is_none() { ", the first entry that opens" } else { "" };
+    let choice = match args.provider {
+        Some(_) => "",
+        None if args.ud && adapter.info.max_datagram.is_some() => ", the first entry that has UD",
+        None => ", the first entry that opens",
+    };
     run.say(format_args!("Using {} ({}){choice}", adapter.info.entry, adapter.info));
     if args.wait() == Wait::Fd {
         // Say so now, not once a peer has come.
         Cno::with_descriptor(&adapter).map_err(|failure| failure.during("--wait fd"))?;
     }
-    let client = |report: &mut Report, address, port| {
+    if let Some(why) = adapter.info.why_ucm_cannot_connect() {
+        return Err(Failure::new(why).during("open"));
+    }
+    if args.ud {
+        datagram::require_support(&adapter.info, Plan::new(args, First::Both).size)?;
+    }
+    let client = |report: &mut Report, server: Server| {
         let plan = Plan::new(args, default_order(run, &node, report));
         if args.p2p {
-            return p2p::client(run, plan, address, port, report);
+            return p2p::client(run, plan, &server, report);
         }
-        Session::connect(run, plan, address, port, true)?.carry_out(report)
+        Session::connect(run, plan, &server, true)?.carry_out(report)
     };
     match &args.host {
         Some(host) if args.stock_peer => stock::client(run, resolve(run, host)?, report),
-        Some(host) => client(report, resolve(run, host)?, args.port),
+        Some(host) => client(report, Server::new(resolve(run, host)?, args.port)),
         None if args.loopback => loopback::run(run, report, client),
         None if args.stock_peer => stock::server(run, report),
         None => server(run, report),
@@ -152,8 +165,27 @@ fn listen(run: Run, port: u16) -> Result<Listener> {
         0 => (20_000 + (pattern::random() % 12_000) as u16, 100),
         port => (port, 1),
     };
-    let listener = Listener::new(run.adapter, (0..tries).map(|n| first + n))
-        .map_err(|failure| failure.during("listen"))?;
+    let mut ports = (0..tries).map(|n| first + n);
+    let listener = loop {
+        let listener = Listener::new(run.adapter, ports.clone())
+            .map_err(|failure| failure.during("listen"))?;
+        if !run.adapter.info.is_scm_or_ucm() || run.args.stock_peer {
+            break listener;
+        }
+        ports.find(|&port| port == listener.port);
+        match address_exchange::publish(run, listener.port) {
+            Ok(()) => break listener,
+            Err(_) if ports.len() > 0 => {}
+            Err(failure) if run.adapter.info.address.is_some() => {
+                run.say(format_args!(
+                    "The client must give -h the address below: {}",
+                    failure.error
+                ));
+                break listener;
+            }
+            Err(failure) => return Err(failure.during("listen")),
+        }
+    };
     if run.args.announce {
         output::line(listener.port);
     }
@@ -177,10 +209,16 @@ fn resolve(run: Run, host: &str) -> Result<IpAddr> {
 }
 
 impl Run<'_> {
-    fn address(self) -> Result<IpAddr> {
-        self.adapter.info.address.ok_or_else(|| {
-            Failure::new("the entry has no IP address").because("its provider does not use rdma_cm")
+    fn address(self) -> Result<Address> {
+        self.adapter.info.ia_address().ok_or_else(|| {
+            Failure::new("the entry has no address that dtest-rs knows")
+                .because("its provider uses neither IP addresses nor ucm's")
         })
+    }
+
+    /// Where the client of a --loopback run finds its server.
+    fn own_host(self) -> IpAddr {
+        self.adapter.info.address.unwrap_or(Ipv4Addr::LOCALHOST.into())
     }
 
     /// News that the user needs before the report.

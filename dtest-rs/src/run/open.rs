@@ -32,12 +32,18 @@ pub fn adapter(args: &TestArgs, node: &Node) -> Result<Adapter> {
             None => Err(unknown_name(name, &file, node)),
         };
     }
-    let mut first_failure = None;
+    let (mut first_failure, mut first_without_ud) = (None, None);
     for entry in entries.iter().filter(|entry| conf::missing_hardware(entry, node).is_none()) {
         match open(entry, node) {
+            Ok(adapter) if args.ud && adapter.info.max_datagram.is_none() => {
+                first_without_ud.get_or_insert(adapter);
+            }
             Ok(adapter) => return Ok(adapter),
             Err(failure) => _ = first_failure.get_or_insert((failure, entry)),
         }
+    }
+    if let Some(adapter) = first_without_ud {
+        return Ok(adapter);
     }
     let total = output::count(entries.len(), "entry", "entries");
     let none = Failure::new(format!("nothing in {path} opens; it has {total} for DAT 2.0"));

@@ -1,9 +1,8 @@
 //! `--p2p`: which end may send first?
 
-use std::net::IpAddr;
-
 use super::{
     Run,
+    address_exchange::Server,
     channel::Tag,
     plan::{Mode, ORDERS, Plan},
     session::Session,
@@ -15,7 +14,7 @@ use crate::{
     sys,
 };
 
-pub fn client(run: Run, mut plan: Plan, to: IpAddr, port: u16, report: &mut Report) -> Result<()> {
+pub fn client(run: Run, mut plan: Plan, to: &Server, report: &mut Report) -> Result<()> {
     let progress = run.progress("connections", u64::from(run.args.rounds) * 3);
     let mut orders = Vec::new();
     for first in ORDERS {
@@ -24,7 +23,7 @@ pub fn client(run: Run, mut plan: Plan, to: IpAddr, port: u16, report: &mut Repo
         while order.tried < run.args.rounds {
             // Without the very first connection there is no server, and nothing to judge.
             let is_very_first = orders.is_empty() && order.tried == 0;
-            let outcome = match Session::connect(run, plan, to, port, is_very_first) {
+            let outcome = match Session::connect(run, plan, to, is_very_first) {
                 Err(failure) if is_very_first => return Err(failure),
                 session => session.and_then(|session| session.carry_out(report)),
             };
@@ -48,7 +47,7 @@ pub fn client(run: Run, mut plan: Plan, to: IpAddr, port: u16, report: &mut Repo
     drop(progress);
     report.p2p = orders;
     (plan.mode, plan.first) = (Mode::Verdict, First::Client);
-    let told = Session::connect(run, plan, to, port, false).and_then(|s| s.carry_out(report));
+    let told = Session::connect(run, plan, to, false).and_then(|s| s.carry_out(report));
     report.verdict().and(told)
 }
 

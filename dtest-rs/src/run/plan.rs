@@ -18,7 +18,8 @@ use crate::{
 
 const MAGIC: [u8; 4] = *b"dtrs";
 const VERSION: u8 = 1;
-const MODES: [Mode; 5] = [Mode::Full, Mode::WriteOnly, Mode::PingPong, Mode::Probe, Mode::Verdict];
+const MODES: [Mode; 6] =
+    [Mode::Full, Mode::WriteOnly, Mode::PingPong, Mode::Probe, Mode::Verdict, Mode::Datagram];
 pub const ORDERS: [First; 3] = [First::Client, First::Server, First::Both];
 
 /// The bytes in flight in each direction between two checks of a stream. Twice this and the
@@ -34,6 +35,8 @@ pub enum Mode {
     Probe,
     /// The last connection of --p2p, which brings the server the score.
     Verdict,
+    /// --ud. A server that does not know this mode answers [`Refusal::Version`].
+    Datagram,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,6 +63,7 @@ impl Plan {
         let all_sizes = pingpong.all_sizes || pingpong.increment.is_some();
         let (mode, size) = match () {
             () if args.p2p => (Mode::Probe, 1),
+            () if args.ud => (Mode::Datagram, 64),
             () if all_sizes => (Mode::PingPong, 1 << 20),
             () if pingpong.write_pingpong || pingpong.data_check => (Mode::PingPong, 1),
             () if args.write_only => (Mode::WriteOnly, 64 << 10),
@@ -164,6 +168,9 @@ pub enum Refusal {
     Resources,
     /// The server runs with --stock-peer, and the client does not.
     Stock,
+    /// The server's largest datagram, or 0 if it has no UD.
+    Mtu(u32),
+    Busy,
 }
 
 impl Refusal {
@@ -174,6 +181,8 @@ impl Refusal {
             Self::TooLarge(limit) => (2, limit),
             Self::Resources => (3, 0),
             Self::Stock => (4, 0),
+            Self::Mtu(limit) => (5, limit),
+            Self::Busy => (6, 0),
         };
         [MAGIC, u32::to_be_bytes(code), limit.to_be_bytes()].concat()
     }
@@ -186,6 +195,8 @@ impl Refusal {
             Self::TooLarge(u32::from_be_bytes(limit)),
             Self::Resources,
             Self::Stock,
+            Self::Mtu(u32::from_be_bytes(limit)),
+            Self::Busy,
         ];
         all.get(u32::from_be_bytes(code) as usize).copied()
     }
@@ -196,6 +207,11 @@ impl Refusal {
                 "the client is not a plain dtest-rs; a stock dtest needs --stock-peer".into()
             }
             Self::Stock => "only the server was given --stock-peer".into(),
+            Self::Mtu(0) => "the server's entry has no UD".into(),
+            Self::Mtu(limit) => {
+                format!("the datagrams exceed the server's MTU; give -b {limit} or less")
+            }
+            Self::Busy => "the server has another client".into(),
             Self::Version => "the two ends run different versions of dtest-rs".into(),
             Self::TooLarge(limit) => {
                 format!(
@@ -224,7 +240,9 @@ mod tests {
 
     #[test]
     fn a_plan_survives_the_wire_and_its_padding() {
-        for arguments in ["", "-u -b 7 -B 3 -S 2", "-w --first server", "-D -i 9", "-a", "--p2p"] {
+        for arguments in
+            ["", "-u -b 7 -B 3 -S 2", "-w --first server", "-D -i 9", "-a", "--p2p", "--ud"]
+        {
             let plan = plan(arguments);
             let mut bytes = plan.encode();
             assert_eq!(Plan::decode(&bytes), Ok(plan));
@@ -240,7 +258,7 @@ mod tests {
         assert_eq!(Plan::decode(&[1; 48]), Err(Refusal::Stranger));
         assert_eq!(Plan::decode(&good[..31]), Err(Refusal::Version));
         // The version, mode, order, size, message size and signal rate.
-        for (at, byte) in [(4, 2), (5, 5), (6, 3), (8, 0x41), (9, 0), (12, 1), (15, 0), (23, 0)] {
+        for (at, byte) in [(4, 2), (5, 6), (6, 3), (8, 0x41), (9, 0), (12, 1), (15, 0), (23, 0)] {
             let mut bytes = good.clone();
             bytes[at] = byte;
             assert_eq!(Plan::decode(&bytes), Err(Refusal::Version), "byte {at}");

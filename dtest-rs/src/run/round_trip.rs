@@ -77,7 +77,7 @@ fn send_messages(session: &mut Session, samples: &mut Samples) -> Result<u32> {
     Ok(lost.len() as u32)
 }
 
-fn check_echo(echo: Span, length: usize, pattern: Pattern) -> Result<()> {
+pub fn check_echo(echo: Span, length: usize, pattern: Pattern) -> Result<()> {
     if echo.len() != length {
         return Err(Failure::new(format!(
             "a message of {length} bytes came back as {}",

@@ -1,12 +1,13 @@
 //! One connection, from its private data to its closing handshake.
 
-use std::{net::IpAddr, rc::Rc, time::Duration};
+use std::{rc::Rc, time::Duration};
 
 use super::{
     Run,
+    address_exchange::Server,
     channel::{Channel, Tag},
     connect::{Backlog, accept, blame_order, connect, until_served},
-    p2p,
+    datagram, p2p,
     plan::{Mode, Plan, Refusal},
     round_trip, stream,
 };
@@ -20,9 +21,17 @@ use crate::{
 /// A probe of --p2p that has not finished by now never will.
 const PROBE_LIMIT: Duration = Duration::from_secs(5);
 
+/// The other end, with what a second connect or accept needs.
+#[derive(Clone, Copy)]
+pub enum Peer<'a> {
+    Server(&'a Server),
+    Client(&'a Backlog),
+}
+
 pub struct Session<'a> {
     pub run: Run<'a>,
     pub plan: Plan,
+    pub peer: Peer<'a>,
     pub is_client: bool,
     pub channel: Channel<'a>,
     /// What this end sends, and what the peer reads.
@@ -36,7 +45,7 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    fn new(run: Run<'a>, plan: Plan, is_client: bool) -> Result<Self> {
+    fn new(run: Run<'a>, plan: Plan, peer: Peer<'a>) -> Result<Self> {
         let mut channel = Channel::new(run, plan.message_size, plan.slots().max(32) + 2)?;
         if matches!(plan.mode, Mode::Probe | Mode::Verdict) {
             channel.link.timeout = channel.link.timeout.min(PROBE_LIMIT);
@@ -48,7 +57,8 @@ impl<'a> Session<'a> {
         Ok(Self {
             run,
             plan,
-            is_client,
+            peer,
+            is_client: matches!(peer, Peer::Server(_)),
             channel,
             outgoing,
             incoming,
@@ -59,20 +69,28 @@ impl<'a> Session<'a> {
     }
 
     /// If `patient`, it tries again for as long as nothing listens.
-    pub fn connect(run: Run<'a>, plan: Plan, to: IpAddr, port: u16, patient: bool) -> Result<Self> {
+    pub fn connect(run: Run<'a>, plan: Plan, to: &'a Server, patient: bool) -> Result<Self> {
         let attempt = |left: Duration| {
-            let mut session = Self::new(run, plan, true).map_err(|f| f.during("set up"))?;
+            if patient {
+                to.ask(run, left)?;
+            }
+            let mut session =
+                Self::new(run, plan, Peer::Server(to)).map_err(|f| f.during("set up"))?;
             let link = &mut session.channel.link;
             let limit = if patient { left } else { link.timeout } + run.args.delay;
-            let answer = connect(link, plan.first, to, port, limit, &plan.encode());
-            if !answer?.starts_with(&plan.answer()) {
+            let answer = connect(link, plan.first, to.address(), to.port, limit, &plan.encode());
+            if !answer.map_err(|failure| to.blame_address(failure))?.starts_with(&plan.answer()) {
                 return Err(Failure::new("the accept's private data is wrong")
                     .because("another program listens on that port, or the data was corrupted"));
             }
             Ok(session)
         };
         run.step("connect", || {
-            if patient { until_served(run, to, port, attempt) } else { attempt(Duration::ZERO) }
+            if patient {
+                until_served(run, to.host, to.port, attempt)
+            } else {
+                attempt(Duration::ZERO)
+            }
         })
     }
 
@@ -83,12 +101,14 @@ impl<'a> Session<'a> {
         plan: Plan,
     ) -> Result<Self> {
         run.step("accept", || {
-            if let Some(limit) = run.args.size.filter(|&limit| plan.size > limit) {
-                let refusal = Refusal::TooLarge(limit);
+            let too_large = run.args.size.filter(|&limit| plan.size > limit).map(Refusal::TooLarge);
+            let mtu = run.adapter.info.max_datagram.unwrap_or(0);
+            let exceeds_mtu = plan.mode == Mode::Datagram && plan.size > mtu;
+            if let Some(refusal) = too_large.or(exceeds_mtu.then_some(Refusal::Mtu(mtu))) {
                 request.reject(&refusal.encode());
                 return Err(Failure::new("the client was rejected").because(refusal.reason()));
             }
-            let mut session = Self::new(run, plan, false).map_err(|failure| {
+            let mut session = Self::new(run, plan, Peer::Client(backlog)).map_err(|failure| {
                 request.reject(&Refusal::Resources.encode());
                 failure.during("set up")
             })?;
@@ -118,7 +138,7 @@ impl<'a> Session<'a> {
             .map_err(|failure| blame_order(run, failure, plan.first).during("exchange keys"))?;
         (report.peer, report.qp_type) = self.channel.link.endpoint.query()?;
         self.is_unreliable = report.qp_type.as_deref() == Some("UC");
-        if !matches!(plan.mode, Mode::Probe | Mode::Verdict) {
+        if !matches!(plan.mode, Mode::Probe | Mode::Verdict | Mode::Datagram) {
             report.first = Some(plan.first);
         }
         if matches!(plan.mode, Mode::Full | Mode::WriteOnly) {
@@ -141,6 +161,10 @@ impl<'a> Session<'a> {
                 run.step("write ping-pong", || {
                     round_trip::writes(self, &mut report.write_pingpong)
                 })?;
+            }
+            Mode::Datagram => {
+                report.qp_type = Some("UD".into());
+                report.datagrams = Some(run.step("datagrams", || datagram::round_trips(self))?);
             }
             Mode::Verdict => run.step("verdict", || p2p::share_score(self, report))?,
             Mode::WriteOnly | Mode::Probe => {}

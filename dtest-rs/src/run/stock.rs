@@ -16,11 +16,11 @@ use std::{
 
 use super::{
     Run,
-    address_exchange::{ask_address, tell_address},
     connect::{Backlog, accept, blame_order, connect, until_served},
     link::Link,
     listen, pattern,
     plan::Refusal,
+    stock_exchange::{ask_address, tell_address},
 };
 use crate::{
     cli::{First, MAX_SIZE},
@@ -61,7 +61,7 @@ pub fn client(run: Run, host: IpAddr, report: &mut Report) -> Result<()> {
         }
         Ok((peer, buffers))
     };
-    let (mut peer, buffers) = run.step("connect", || until_served(run, address, PORT, attempt))?;
+    let (mut peer, buffers) = run.step("connect", || until_served(run, host, PORT, attempt))?;
     run.step("exchange keys", || {
         peer.send_triplet(&buffers)?;
         match peer.receive_triplet().map_err(|failure| blame_order(run, failure, First::Both))? {

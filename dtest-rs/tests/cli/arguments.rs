@@ -21,6 +21,8 @@ fn a_usage_error_exits_2_and_names_the_argument() {
         ("--p2p --first client", "--first"),
         ("--rounds 3", "--p2p"),
         ("--stock-peer -W", "--stock-peer"),
+        ("--ud --p2p", "--ud"),
+        ("--ud -W", "--ud"),
         ("--timeout 0", "more than 0"),
         ("--timeout nan", "number of seconds"),
         ("--port 70000", "--port"),

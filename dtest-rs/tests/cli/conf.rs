@@ -125,14 +125,12 @@ fn adds_at_the_same_time_leave_one_set_of_lines() {
 }
 
 #[test]
-fn migrate_changes_only_the_library_and_says_what_cannot_move() {
+fn migrate_keeps_each_manager_and_says_what_cannot_move() {
     let site = Site::with(STOCK);
     let notes = [
         "moved 3 entries",
         "line 6: cannot move",
-        "lines 4-5: these came from scm, ucm",
-        "on all nodes together",
-        "line 5: a ucm entry that is used for UD",
+        "line 9: cannot move, and left alone: daplrs does not have the mcm",
     ];
     assert_eq!(
         site.run("conf --migrate --library libdaplrs.so.2").expect(0, &notes).stdout,

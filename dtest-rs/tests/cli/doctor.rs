@@ -162,6 +162,14 @@ fn a_misspelt_key_is_not_taken_for_a_missing_device() {
 }
 
 #[test]
+fn a_line_that_is_moved_to_daplrs_keeps_its_manager() {
+    let line = "it u2.0 nonthreadsafe default libdaploucm.so.2 dapl.2.0 \"none0 1 gid=2\" \"\"\n";
+    Site::with(line)
+        .run("doctor")
+        .expect(1, &["no KEY=VALUE", "daplrs.2.0 \"none0 1 gid=2 cm=ucm\""]);
+}
+
+#[test]
 fn a_name_used_twice() {
     names(&entry("before"), "line 2 has the same name", &[entry("before-2")]);
 }
@@ -227,14 +235,18 @@ fn variables_and_the_locked_memory_limit() {
         .args(["-c", "ulimit -l 64 && exec \"$0\" doctor", PROGRAM])
         .env("DAT_OVERRIDE", &site.conf);
     shell.envs([("DAPL_CM_TOS", "300"), ("DAPL_WR_MAX", "1k"), ("DAPL_IB_MTU", "0x400")]);
-    shell.envs([("DAPL_MAX_INLNE", "64"), ("DAPL_ACK_RETRY", "7")]);
+    shell.envs([("DAPL_MAX_INLNE", "64"), ("DAPL_ACK_RETRY", "7"), ("DAPL_UCM_TIMER", "100")]);
+    shell.envs([("DAPL_IB_PKEY", "blue"), ("DAPL_SCM_NETDEV", "absent0")]);
     let texts = [
         "(ulimit -l) is 64 KiB",
         "warning DAPL_CM_TOS=300 is not a number from 0 to 255",
         "warning DAPL_WR_MAX=1k is not a number",
         "ok      DAPL_IB_MTU=0x400",
         "a slip for DAPL_MAX_INLINE",
-        "note    DAPL_ACK_RETRY=7 has no effect",
+        "ok      DAPL_ACK_RETRY=7",
+        "note    DAPL_UCM_TIMER=100 has no effect on daplrs, only on the stock ucm",
+        "error   DAPL_IB_PKEY=blue is not a number from 0 to 65535: daplrs opens no scm or ucm",
+        "error   DAPL_SCM_NETDEV=absent0 names no interface",
     ];
     Running::start(&mut shell).finish().expect(0, &texts);
 }

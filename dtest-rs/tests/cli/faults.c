@@ -7,17 +7,23 @@
  *   lossy              a UC queue pair that drops two of the client's large messages
  *   local-error        soft-iWARP, when the peer dies under a write: it fails as a local error
  *   early-refusal      the same, just before one: the post is refused, and the event comes later
+ *   ud-lossy           the client's third and fifth datagrams are lost
+ *   ud-silent          all the client's datagrams are lost
+ *   ud-send            the last byte of the client's third datagram is wrong
  *   stuck              dat_pz_create never returns
  *   leak               dat_pz_free fails
  *   crash              the provider dies as it starts
  */
 #include <dlfcn.h>
+#include <stdarg.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#define DAT_EXTENSIONS 1
 #include <dat2/udat.h>
+#include <dat2/dat_ib_extensions.h>
 #include <dat2/dat_registry.h>
 
 /* Longer than any control message. */
@@ -88,6 +94,29 @@ static DAT_RETURN post_send(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET *
     return real.ep_post_send_func(ep, count, local, cookie, flags);
 }
 
+static DAT_RETURN real_extension(DAT_HANDLE handle, DAT_EXTENDED_OP operation, ...) {
+    va_list arguments;
+    va_start(arguments, operation);
+    DAT_RETURN status = real.handle_extendedop_func(handle, operation, arguments);
+    va_end(arguments);
+    return status;
+}
+
+/* The only operation that dtest-rs uses is the UD send. */
+static DAT_RETURN post_datagram(DAT_HANDLE ep, DAT_EXTENDED_OP operation, va_list arguments) {
+    static int sent;
+    DAT_COUNT count = va_arg(arguments, DAT_COUNT);
+    DAT_LMR_TRIPLET *local = va_arg(arguments, DAT_LMR_TRIPLET *);
+    DAT_IB_ADDR_HANDLE to = *va_arg(arguments, DAT_IB_ADDR_HANDLE *);
+    DAT_UINT64 cookie = va_arg(arguments, DAT_UINT64);
+    int flags = va_arg(arguments, int), nth = is_server ? 0 : ++sent;
+    /* No queue pair has this number, so the send completes and nothing arrives. */
+    if ((fault("ud-lossy") && (nth == 3 || nth == 5)) || (fault("ud-silent") && nth)) to.qpn = 0xfffff0;
+    if (fault("ud-send") && nth == 3)
+        ((unsigned char *)(uintptr_t)local->virtual_address)[local->segment_length - 1] ^= 0x10;
+    return real_extension(ep, operation, count, local, &to, cookie, flags);
+}
+
 static DAT_RETURN cr_accept(DAT_CR_HANDLE cr, DAT_EP_HANDLE ep, DAT_COUNT size, DAT_PVOID data) {
     is_server = 1;
     is_cut = 0;
@@ -146,6 +175,7 @@ DAT_RETURN dat_registry_add_provider(const DAT_PROVIDER *provider, const DAT_PRO
     table->ep_post_rdma_write_func = post_write;
     table->ep_post_rdma_read_func = post_read;
     table->ep_post_send_func = post_send;
+    table->handle_extendedop_func = post_datagram;
     table->cr_accept_func = cr_accept;
     table->evd_wait_func = evd_wait;
     table->evd_dequeue_func = evd_dequeue;

@@ -128,3 +128,10 @@ fn a_threadsafe_entry_serves_too() {
     let site = Site::with(entry("safe").replace("nonthreadsafe", "threadsafe"));
     site.run("--loopback -P safe -B 1").expect(0, &["PASSED"]);
 }
+
+#[test]
+fn ud_on_an_entry_without_it_fails_before_any_wait() {
+    for end in ["--loopback", "--server --port 0", "-h 127.0.0.1 -P good"] {
+        Site::new().run(&format!("--ud {end}")).expect(1, &["good has no UD", "DAT_IB_UD"]);
+    }
+}

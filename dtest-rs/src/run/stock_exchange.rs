@@ -1,0 +1,90 @@
+//! How a stock dtest's client learns the server's address: over TCP, before any DAT call.
+//!
+//! The server's message is `LID:QPN:SCOPE:ADDRESS:ENTRY`. The first three are for ucm, whose GID is
+//! left out, and the fourth is an IPv4 address. Each is in hex.
+
+use std::{
+    io::{self, ErrorKind, Write},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener},
+    time::Instant,
+};
+
+use super::{Run, address_exchange::read_message, connect::until_served, link::SLICE};
+use crate::{
+    dat::{Address, UcmAddress},
+    failure::{Context, Failure, Kind, Result},
+    output, sys,
+};
+
+const EXCHANGE_PORT: u16 = 15828;
+const MESSAGE_SIZE: usize = 128;
+
+pub fn ask_address(run: Run, host: IpAddr) -> Result<Address> {
+    let read = |left| read_message(host, EXCHANGE_PORT, MESSAGE_SIZE, left);
+    let message = until_served(run, host, EXCHANGE_PORT, read)?;
+    let message = output::printable(message.split(|&byte| byte == 0).next().unwrap_or_default());
+    let is_ucm = run.adapter.info.ucm_address.is_some();
+    decode(&message, is_ucm).ok_or_else(|| {
+        let wanted = if is_ucm { "LID" } else { "IPv4 address" };
+        Failure::new(format!("the server's message \"{message}\" has no {wanted}"))
+            .because("it is not a dtest, or only one of the two ends uses a ucm entry")
+    })
+}
+
+pub fn tell_address(run: Run) -> Result<()> {
+    let mut message =
+        format!("{}:{}", encode(run.address()?)?, run.adapter.info.entry).into_bytes();
+    message.truncate(MESSAGE_SIZE - 1);
+    message.resize(MESSAGE_SIZE, 0);
+
+    // On every address, as the stock server does: a client may come by the management network.
+    let listen = || -> io::Result<_> {
+        let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, EXCHANGE_PORT))?;
+        listener.set_nonblocking(true).map(|()| listener)
+    };
+    let listener = listen().context(format_args!("listen on TCP port {EXCHANGE_PORT}"))?;
+    run.say(format_args!("Waiting for dtest on TCP port {EXCHANGE_PORT}"));
+    let start = Instant::now();
+    while start.elapsed() < run.args.timeout {
+        match listener.accept() {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => sys::pause(SLICE / 10)?,
+            client => return client.and_then(|(mut c, _)| c.write_all(&message)).context("answer"),
+        }
+    }
+    Err(Failure::of(Kind::TimedOut, format!("no client came within {:?}", run.args.timeout))
+        .because(format!("none was started, or a firewall blocks TCP port {EXCHANGE_PORT}")))
+}
+
+/// The scope and the IPv4 address are printed as the numbers that their bytes make in memory.
+fn encode(address: Address) -> Result<String> {
+    let (lid, qpn, scope, ip) = match address {
+        Address::Ip(IpAddr::V4(ip)) => (0, 0, [0; 4], ip.octets()),
+        Address::Ip(_) => {
+            return Err(Failure::new("the stock dtest knows only IPv4, and this entry is on IPv6"));
+        }
+        Address::Ucm(UcmAddress { lid: 0, .. }) => {
+            return Err(Failure::new(
+                "the stock dtest reaches a ucm peer by LID, and this port has none",
+            )
+            .because("it is a RoCE port; use scm, or run dtest-rs at both ends"));
+        }
+        Address::Ucm(UcmAddress { lid, qpn, scope, .. }) => (lid, qpn, scope, [0; 4]),
+    };
+    let [scope, ip] = [scope, ip].map(u32::from_ne_bytes);
+    Ok(format!("{lid:04x}:{qpn:08x}:{scope:08x}:{ip:08x}"))
+}
+
+fn decode(message: &str, is_ucm: bool) -> Option<Address> {
+    let mut numbers = message.split(':').map(|hex| u32::from_str_radix(hex, 16).ok());
+    let (lid, qpn) = (u16::try_from(numbers.next()??).ok()?, numbers.next()??);
+    let (scope, ip) = (numbers.next()??.to_ne_bytes(), numbers.next()??);
+    match is_ucm {
+        true => (lid != 0).then_some(Address::Ucm(UcmAddress {
+            lid,
+            qpn,
+            gid: Ipv6Addr::UNSPECIFIED,
+            scope,
+        })),
+        false => (ip != 0).then(|| Address::Ip(ip.to_ne_bytes().into())),
+    }
+}
