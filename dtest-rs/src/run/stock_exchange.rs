@@ -55,7 +55,8 @@ pub fn tell_address(run: Run) -> Result<()> {
         .because(format!("none was started, or a firewall blocks TCP port {EXCHANGE_PORT}")))
 }
 
-/// The scope and the IPv4 address are printed as the numbers that their bytes make in memory.
+/// The LID, the QPN and the IPv4 address are printed as the numbers that their big-endian bytes make in
+/// memory.
 fn encode(address: Address) -> Result<String> {
     let (lid, qpn, scope, ip) = match address {
         Address::Ip(IpAddr::V4(ip)) => (0, 0, [0; 4], ip.octets()),
@@ -70,14 +71,16 @@ fn encode(address: Address) -> Result<String> {
         }
         Address::Ucm(UcmAddress { lid, qpn, scope, .. }) => (lid, qpn, scope, [0; 4]),
     };
-    let [scope, ip] = [scope, ip].map(u32::from_ne_bytes);
+    let (lid, qpn) = (u16::to_be(lid), u32::to_be(qpn));
+    let (scope, ip) = (u32::from_be_bytes(scope), u32::from_ne_bytes(ip));
     Ok(format!("{lid:04x}:{qpn:08x}:{scope:08x}:{ip:08x}"))
 }
 
 fn decode(message: &str, is_ucm: bool) -> Option<Address> {
     let mut numbers = message.split(':').map(|hex| u32::from_str_radix(hex, 16).ok());
-    let (lid, qpn) = (u16::try_from(numbers.next()??).ok()?, numbers.next()??);
-    let (scope, ip) = (numbers.next()??.to_ne_bytes(), numbers.next()??);
+    let (lid, qpn) =
+        (u16::from_be(numbers.next()??.try_into().ok()?), u32::from_be(numbers.next()??));
+    let (scope, ip) = (numbers.next()??.to_be_bytes(), numbers.next()??);
     match is_ucm {
         true => (lid != 0).then_some(Address::Ucm(UcmAddress {
             lid,
@@ -86,5 +89,24 @@ fn decode(message: &str, is_ucm: bool) -> Option<Address> {
             scope,
         })),
         false => (ip != 0).then(|| Address::Ip(ip.to_ne_bytes().into())),
+    }
+}
+
+#[cfg(all(test, target_endian = "little"))]
+mod tests {
+    use super::*;
+
+    /// The messages are those that the stock dtest sent on scm and on ucm.
+    #[test]
+    fn addresses_are_written_as_the_stock_dtest_writes_them() {
+        let ucm = UcmAddress { lid: 1, qpn: 0x14, gid: Ipv6Addr::UNSPECIFIED, scope: [0, 0, 0, 4] };
+        for (message, address, is_ucm) in [
+            ("0000:00000000:00000000:010200c0", Address::Ip([192, 0, 2, 1].into()), false),
+            ("0100:14000000:00000004:00000000", Address::Ucm(ucm), true),
+        ] {
+            assert_eq!(encode(address).unwrap(), message);
+            assert_eq!(decode(message, is_ucm), Some(address));
+            assert_eq!(decode(message, !is_ucm), None);
+        }
     }
 }

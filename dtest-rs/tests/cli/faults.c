@@ -15,6 +15,7 @@
  *   crash              the provider dies as it starts
  */
 #include <dlfcn.h>
+#include <netinet/in.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdlib.h>
