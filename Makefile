@@ -3,6 +3,7 @@
 # make test         lint, then every test, those in the guest too
 # make test-fast    the quick tests, which need no guest
 # make test-full    `make test`, then the long runs
+# make test-entry   the consumer tests on this machine's own adapter: ENTRY="mlx5_0 1 cm=ucm"
 # make suite-NAME   one of the suites that those list
 # make bench        measure beside the stock provider, UCX, libfabric and bare TCP
 # make soak         the long reliability run
@@ -41,13 +42,13 @@ FAST_SUITES := cargo tcp-stock registry headers
 # These need no guest either, but take longer or download Intel MPI.
 HOST_SUITES := tcp-mpi tcp-capture memcheck models fuzz install compat ours-tcp
 GUEST_SUITES := overhead dtest-rs pair consumer device-faults link-faults verbs verbs-seam \
-	managers managers-pair iwarp tcp-interop compat-devices registry-devices
+	managers managers-pair adapters adapter-faults iwarp tcp-interop compat-devices registry-devices
 TEST_SUITES := $(LINT_SUITES) $(FAST_SUITES) $(HOST_SUITES) $(GUEST_SUITES)
 # Only `make test-full` runs these.
-LONG_SUITES := memcheck-all fuzz-long soak portable msrv \
+LONG_SUITES := memcheck-all fuzz-long soak portable msrv coverage \
 	$(addprefix ours-,tcp-stock tcp-mpi dtest-rs consumer device-faults verbs iwarp)
 
-.PHONY: all demo test test-full test-fast test-host test-guest lint header tables bench soak \
+.PHONY: all demo test test-full test-fast test-host test-guest test-entry lint header tables bench soak \
 	install uninstall dist rpm deb clean packages-test mpi-programs
 .NOTPARALLEL:
 
@@ -78,6 +79,12 @@ test-host: $(READY)
 
 test-guest: $(READY)
 	@scripts/run-suites $(GUEST_SUITES)
+
+test-entry: all
+	@test -n "$(ENTRY)" || { echo 'Give the parameters of an entry: make test-entry ENTRY="ib0 0"'; false; }
+	export LIBRARY_PATH="$(CURDIR)/$(REGISTRY)" LD_LIBRARY_PATH="$(CURDIR)/$(REGISTRY)" && \
+		$(MAKE) --no-print-directory -C examples && \
+		DAPL_TEST_ENTRY="$(ENTRY)" $(CARGO) test --release --locked --test consumer
 
 lint: packages-test
 	@scripts/run-suites $(LINT_SUITES)
@@ -143,6 +150,12 @@ suite-consumer: $(READY)
 	$(LAB)/consumer-suite
 suite-device-faults: $(READY)
 	$(LAB)/fault-suite devices
+suite-adapters: $(READY)
+	$(LAB)/consumer-suite adapters
+suite-adapter-faults: $(READY)
+	$(LAB)/fault-suite adapters
+suite-coverage: $(READY)
+	$(LAB)/coverage
 suite-link-faults: $(READY)
 	$(LAB)/fault-suite links
 suite-verbs: $(READY) mpi-programs
@@ -185,6 +198,9 @@ target/registry-consumer: $(LAB)/registry.c
 
 target/imitate-infiniband.so: $(LAB)/imitate-infiniband.c | packages-test
 	$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC $< -o $@ -libverbs
+
+target/imitate-adapter.so: $(wildcard $(LAB)/adapters/*) | packages-test
+	$(CC) -O2 -std=gnu2x -Wall -Wextra -Werror -shared -fPIC -fvisibility=hidden $(filter %.c,$^) -o $@ -libverbs -lrdmacm
 
 mpi-programs: packages-test
 	$(LAB)/mpi-run --prepare

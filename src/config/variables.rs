@@ -97,7 +97,8 @@ pub struct RetryPolicy {
 /// The values of the variables when an adapter was opened.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
-    max_inline: u32,
+    /// As it was asked for. See [`Self::inline_size`].
+    pub max_inline: u32,
     pub max_depth: Option<u32>,
     pub max_mtu: u32,
     pub type_of_service: Option<u8>,
@@ -124,9 +125,9 @@ impl Tuning {
         }
     }
 
-    /// The inline size to use on `device`. `granted` lowers a requested size to the device's limit.
-    pub fn inline_size(&self, device: &str, granted: impl FnOnce(u32) -> u32) -> u32 {
-        let (wanted, size) = (self.max_inline, granted(self.max_inline));
+    /// The inline size to use on `device`. `limit` is the most that it grants.
+    pub fn inline_size(&self, device: &str, limit: u32) -> u32 {
+        let (wanted, size) = (self.max_inline, self.max_inline.min(limit));
         if size < wanted && env::var_os(DAPL_MAX_INLINE.0.name).is_some() {
             warn_once(format!(
                 "DAPL_MAX_INLINE={wanted} is above the limit of {device}; using {size}"

@@ -72,6 +72,8 @@ pub struct Ia<T: Transport> {
     /// It was opened with [`AsyncEvd::Elsewhere`].
     pub async_elsewhere: bool,
     discarding_evd: Mutex<Weak<Evd<T>>>,
+    /// The EVDs that take completions, if [`Features::poll_writes_buffers`].
+    polled_evds: Mutex<Vec<Weak<Evd<T>>>>,
     /// Held while an endpoint's last events are queued, so that two EVDs show one order of ends.
     pub(super) last_events: Mutex<()>,
     counting: AtomicBool,
@@ -154,6 +156,7 @@ impl<T: Transport> Ia<T> {
                 async_evd: Releasable::new(OnceLock::new()),
                 async_elsewhere: matches!(async_evd, AsyncEvd::Elsewhere),
                 discarding_evd: Mutex::default(),
+                polled_evds: Mutex::default(),
                 last_events: Mutex::default(),
                 counting: AtomicBool::new(false),
             })
@@ -279,6 +282,21 @@ impl<T: Transport> Ia<T> {
 
     pub fn async_evd(&self) -> Option<Arc<Evd<T>>> {
         self.async_evd.get().ok()?.get().map(|evd| Arc::clone(evd))
+    }
+
+    pub(super) fn add_polled_evd(&self, evd: &Arc<Evd<T>>) {
+        if self.features.poll_writes_buffers {
+            let mut evds = self.polled_evds.lock();
+            evds.retain(|known| known.strong_count() > 0);
+            evds.push(Arc::downgrade(evd));
+        }
+    }
+
+    /// Polls the completions that have arrived, so that no later poll writes a message of theirs to
+    /// memory that the consumer has freed by then.
+    pub(super) fn finish_writes_of_polls(&self) {
+        let evds: Vec<_> = self.polled_evds.lock().iter().filter_map(Weak::upgrade).collect();
+        evds.iter().for_each(|evd| evd.drain_cq());
     }
 
     /// The EVD that stands in for a null one.

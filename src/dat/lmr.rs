@@ -163,6 +163,9 @@ impl<T: Transport> Object for Lmr<T> {
 
     fn release(&self) {
         self.keys().into_iter().for_each(|key| self.header.ia.keys.remove(key, self.header.handle));
+        if self.privileges.contains(Privileges::LOCAL_WRITE) {
+            self.header.ia.finish_writes_of_polls();
+        }
         self.registration.take();
     }
 }

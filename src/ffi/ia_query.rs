@@ -159,7 +159,11 @@ pub fn provider_attributes<T: Transport>(ia: &Ia<T>) -> Result<DAT_PROVIDER_ATTR
         dto_async_return_guaranteed: DAT_FALSE,
         rdma_write_for_rdma_read_req: ia.features.read_sink_is_remote.into(),
         rdma_read_lmr_rmr_context_exposure: ia.features.read_sink_is_remote.into(),
-        rmr_scope_supported: DAT_RMR_SCOPE_ANY,
+        rmr_scope_supported: if ia.features.invalidation {
+            DAT_RMR_SCOPE_ANY
+        } else {
+            DAT_RMR_SCOPE_PZ
+        },
         is_signal_safe: DAT_FALSE,
         ha_supported: DAT_FALSE,
         ha_loadbalancing: DAT_HA_LB_NONE,

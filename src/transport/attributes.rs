@@ -87,7 +87,7 @@ pub struct Features {
     pub atomics: bool,
     /// UD QPs.
     pub datagrams: bool,
-    /// Send with invalidate.
+    /// Send with invalidate, and the windows of one QP that it is for.
     pub invalidation: bool,
     /// The local buffer of an RDMA read must allow remote writes.
     pub read_sink_is_remote: bool,
@@ -96,6 +96,9 @@ pub struct Features {
     pub reports_suppressed: bool,
     /// The device may flush work and never report why the connection has ended.
     pub flushes_silently: bool,
+    /// Polling a receive's completion may write to its buffer, so the caller polls before it lets
+    /// go of registered memory.
+    pub poll_writes_buffers: bool,
     /// `flow=credits` is in force.
     pub credits: bool,
 }

@@ -237,7 +237,7 @@ pub trait ConnectedQp: Send + Sync + 'static {
 
     fn local_port(&self) -> u16;
 
-    /// False for an unreliable connected queue pair, as the device itself reports it.
+    /// False for an unreliable connected queue pair.
     fn is_reliable(&self) -> bool;
 
     /// Starts connecting to an address from [`Address::peer_at`], and does not block.
@@ -270,9 +270,10 @@ pub enum Flush {
     NotBegun,
     /// All that will ever come are there.
     Done,
-    /// They are on their way, and one for an [`Operation::Nop`] posted now will follow them.
+    /// They are on their way, and one for an [`Operation::Nop`] posted now will follow them. A later
+    /// `disconnect` says whether that still holds.
     Pending,
-    /// The device is gone.
+    /// Some will not come: the device is gone, or has refused work since the connection ended.
     Never,
 }
 

@@ -54,7 +54,7 @@ fn named_attributes_begin_with_the_stock_ones() {
     assert_eq!(ia.named("DAT_IB_RDMA_READ"), "TRUE");
     assert_eq!(ia.named("DAT_IB_PORT_STATUS"), "ACTIVE");
     assert_eq!(ia.named("DAPLRS_TRANSPORT"), fabric().pick("tcp", "verbs", "verbs"));
-    let link = if imitates_infiniband() { "InfiniBand" } else { "RoCE" };
+    let link = if is_infiniband() { "InfiniBand" } else { "RoCE" };
     assert_eq!(ia.named("DAPLRS_FABRIC"), fabric().pick("TCP", link, "iWARP"));
     for extension in ["DAT_IB_FETCH_AND_ADD", "DAT_IB_CMP_AND_SWAP", "DAT_IB_IMMED_DATA"] {
         assert_eq!(ia.named(extension), fabric().pick("TRUE", "TRUE", "FALSE"));

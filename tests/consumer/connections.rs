@@ -25,7 +25,11 @@ tests![
 pub fn assert_carries(received: &[u8], sent: &[u8]) {
     let (data, padding) = received.split_at(sent.len());
     assert_eq!(data, sent);
-    assert!(padding.is_empty() || fabric_name() == "roce" && padding.iter().all(|&it| it == 0));
+    assert!(
+        padding.is_empty()
+            || (fabric(), manager()) == (Fabric::Roce, Manager::Cma)
+                && padding.iter().all(|&it| it == 0)
+    );
 }
 
 fn both_sides_learn_the_addresses_and_pass_through_the_states() {

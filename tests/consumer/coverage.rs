@@ -3,13 +3,15 @@
 //! Every entry point of the header's table needs a row. The test that the row names must have passed
 //! on this fabric and have called that entry with success, and some test must have seen it fail.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use support::{runner::Report, *};
 
 /// The functions behind the slots of `struct dat_provider`, from the installed header.
 fn entry_points() -> Vec<String> {
-    let header = fs::read_to_string("/usr/include/dat2/udat_redirection.h").unwrap();
+    // A site may have no dapl package.
+    let folder = if site_entry().is_some() { repository() } else { Path::new("/usr") };
+    let header = fs::read_to_string(folder.join("include/dat2/udat_redirection.h")).unwrap();
     let table = header.split("struct dat_provider").last().unwrap();
     let slots = table.split_whitespace().filter_map(|word| word.strip_suffix("_func;"));
     let functions: Vec<_> = slots
@@ -22,6 +24,11 @@ fn entry_points() -> Vec<String> {
     // The table begins with a name and a private pointer.
     assert_eq!(functions.len() + 2, size_of::<DAT_PROVIDER>() / size_of::<usize>());
     functions
+}
+
+/// The page describes the soft devices. An adapter, real or imitated, may lack a call.
+fn is_plain_lab() -> bool {
+    adapter().is_empty() && site_entry().is_none()
 }
 
 /// What is missing, in words.
@@ -37,10 +44,10 @@ pub fn gaps(report: &Report) -> Vec<String> {
         let made = |calls: &Vec<_>, succeeded| calls.contains(&(function.to_owned(), succeeded));
         let shown = report.passed.get(test).is_some_and(|calls| made(calls, true));
         if fabric().pick(tcp, roce, iwarp) == "no" {
-            if crate::exclusions::reason(test).is_none() {
+            if crate::exclusions::reason(test).is_none() && is_plain_lab() {
                 return Some(format!("is listed as unsupported, yet {test} runs here"));
             }
-        } else if !shown {
+        } else if !shown && crate::exclusions::reason(test).is_none_or(|_| is_plain_lab()) {
             return Some(format!("was not shown to work by {test}"));
         }
         let refused = report.passed.values().any(|calls| made(calls, false));

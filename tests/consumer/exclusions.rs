@@ -25,17 +25,11 @@ const ON_FABRICS: &[(&str, &[Fabric], &str)] = &[
         "a text greeting makes siw crash the kernel, with rping too",
     ),
     ("transfers::a_send_waits_for_a_late_receive", &[Iwarp], "iWARP ends the connection instead"),
-    ("extensions::a_write_with_immediate_uses_up_a_receive", &[Iwarp], "it has no immediates"),
-    ("extensions::atomics_return_the_old_value", &[Iwarp], "it has no atomics"),
-    ("extensions::additions_from_several_connections_are_atomic", &[Iwarp], "it has no atomics"),
-    ("windows::a_send_can_invalidate_the_peers_window", &[Iwarp], "it has no memory windows"),
-    ("windows::an_invalidated_key_is_dead_at_once", &[Iwarp], "it has no memory windows"),
     (
         "windows::the_limit_on_rmrs_leaves_a_registration_for_their_lmr",
         &[Tcp],
         "there is no device",
     ),
-    ("windows::an_atomic_stays_inside_its_window", &[Iwarp], "it has no atomics"),
     (
         "waiting::only_a_solicited_message_wakes_a_solicited_wait",
         &[Iwarp],
@@ -51,13 +45,11 @@ const ON_FABRICS: &[(&str, &[Fabric], &str)] = &[
         &[Roce],
         "only two guests have a link to cut",
     ),
-    ("windows::invalidation_is_refused_where_the_device_lacks_it", &[Tcp, Roce], "both have it"),
     ("placement::the_last_word_of_a_write_lands_last", &[Roce], LAST_WORD),
     ("placement::the_last_word_lands_last_with_credits", &[Tcp, Roce], "it has no credits"),
     ("credits::other_fabrics_are_unchanged", &[Iwarp], "it is about the others"),
     ("credits::", &[Tcp, Roce], "only iWARP devices have credits"),
     ("unreliable::other_fabrics_refuse_the_entry_with_a_reason", &[Roce], "it is about the others"),
-    ("unreliable::", &[Tcp, Iwarp], "it has no unreliable connections"),
     ("long_lists::long_lists_wait_for_credit_with_the_rest", &[Roce], "it has no credits"),
 ];
 
@@ -88,6 +80,72 @@ const ON_LINK_LAYERS: &[(&str, &[bool], &str)] = &[
     ("managers::ucm_on_infiniband_", &[false], "it needs the imitation of InfiniBand"),
 ];
 
+/// Tests that need a feature, by the name that [`lacks`] has for it.
+const NEEDS: &[(&str, &str, &str)] = &[
+    ("unreliable::other_fabrics_refuse_the_entry_with_a_reason", "", ""),
+    ("unreliable::", "uc", "it has no unreliable connections"),
+    (
+        "managers::a_reliable_entry_refuses_a_peer_of_an_unreliable_one",
+        "uc",
+        "it has no unreliable connections",
+    ),
+    ("extensions::a_write_with_immediate_uses_up_a_receive", "immediates", "it has no immediates"),
+    ("extensions::atomics_return_the_old_value", "atomics", NO_ATOMICS),
+    ("extensions::additions_from_several_connections_are_atomic", "atomics", NO_ATOMICS),
+    ("windows::an_atomic_stays_inside_its_window", "atomics", NO_ATOMICS),
+    ("windows::a_send_can_invalidate_the_peers_window", "invalidation", NO_TYPE_2),
+    ("windows::an_invalidated_key_is_dead_at_once", "invalidation", NO_TYPE_2),
+    ("shared_queues::", "srq", "it has no shared receive queues"),
+    ("variables::short_messages_are_taken_at_post_time_by_default", "inline", SHORT_INLINE),
+    ("variables::max_inline_", "inline", SHORT_INLINE),
+    ("variables::junk_in_any_variable_gives_one_warning_and_the_default", "inline", SHORT_INLINE),
+    ("long_lists::an_inline_send_has_taken_its_data", "inline", SHORT_INLINE),
+];
+const NO_ATOMICS: &str = "it has no atomics";
+const NO_TYPE_2: &str = "it has no memory windows of type 2";
+const SHORT_INLINE: &str = "it copies fewer than 64 bytes at post time";
+
+/// Tests that name the lab's interfaces, addresses or devices, and so do not run on a site's entry.
+const OF_THE_LAB: &[&str] = &[
+    "places::an_ipv4_",
+    "places::an_ipv6_address",
+    "places::a_verbs_device_and_its_port",
+    "managers::an_iwarp_device_or_an_interface_is_refused_with_a_reason",
+    "managers::on_",
+    "managers::scm_takes_its_address_from_the_named_interface",
+    "guest::",
+    RMRS_ARE_MRS,
+];
+
+/// As above, by profile of tests/lab/adapters.
+const ON_PROFILES: &[(&str, &[&str], &str)] = &[
+    (
+        "placement::",
+        &["cxgb4", "irdma-iwarp"],
+        "siw can place a write's last word first, and the profile hides that it is siw",
+    ),
+    (
+        "adapter::limits_are_the_devices_own",
+        &["mlx5"],
+        "ibv_devinfo asks by a call that the profile leaves alone",
+    ),
+    (RMRS_ARE_MRS, &["mlx5", "irdma"], "its RMRs are windows"),
+];
+const RMRS_ARE_MRS: &str = "windows::the_limit_on_rmrs_leaves_a_registration_for_their_lmr";
+
+/// A test of tests/consumer/adapters.rs begins with the name of its profile, or with `any`.
+fn lacks_profile(test: &str) -> bool {
+    let wanted = match test.strip_prefix("adapters::") {
+        Some(name) if name.starts_with("any_") => return adapter().is_empty(),
+        Some(name) if name.starts_with("irdma_iwarp_") => "irdma-iwarp",
+        Some(name) if name.starts_with("bnxt_re_") => "bnxt_re",
+        Some(name) => name.split('_').next().unwrap(),
+        None if test.starts_with("guest::an_address_that_moves") => "lossy",
+        None => return false,
+    };
+    adapter() != wanted
+}
+
 fn names(row: &str, test: &str) -> bool {
     row == test || row.ends_with([':', '_']) && test.starts_with(row)
 }
@@ -101,13 +159,29 @@ pub fn reason(test: &str) -> Option<&'static str> {
     if changes_the_system(test) && !in_guest() {
         return Some("it changes the system, so it runs only in the guest");
     }
+    if lacks_profile(test) {
+        return Some("it needs another profile of tests/lab/adapters");
+    }
+    if site_entry().is_some() && OF_THE_LAB.iter().any(|row| names(row, test)) {
+        return Some("it is about the lab's own interfaces and devices");
+    }
+    let needs = NEEDS.iter().find(|row| names(row.0, test));
+    if let Some((_, _, reason)) = needs.filter(|row| lacks(row.1)) {
+        return Some(reason);
+    }
+    if test == "windows::invalidation_is_refused_where_the_device_lacks_it"
+        && !lacks("invalidation")
+    {
+        return Some("it has invalidation");
+    }
     // For tests/lab/baselines, which shows an excluded test's failure beside that of plain verbs.
     if in_guest() && std::env::var_os("DAPL_TEST_EXCLUDED").is_some() {
         return None;
     }
     excluded_by(ON_FABRICS, fabric(), test)
         .or(excluded_by(ON_MANAGERS, manager(), test))
-        .or(excluded_by(ON_LINK_LAYERS, imitates_infiniband(), test))
+        .or(excluded_by(ON_PROFILES, adapter().as_str(), test))
+        .or(excluded_by(ON_LINK_LAYERS, is_infiniband(), test))
 }
 
 fn excluded_by<T: PartialEq>(
@@ -123,6 +197,8 @@ fn excluded_by<T: PartialEq>(
 pub fn stale(tests: &[runner::Test]) -> impl Iterator<Item = String> {
     let rows = ON_FABRICS.iter().map(|row| row.0).chain(ON_MANAGERS.iter().map(|row| row.0));
     let rows = rows.chain(ON_LINK_LAYERS.iter().map(|row| row.0));
+    let rows = rows.chain(NEEDS.iter().map(|row| row.0)).chain(OF_THE_LAB.iter().copied());
+    let rows = rows.chain(ON_PROFILES.iter().map(|row| row.0));
     let unknown = rows.filter(|row| tests.iter().all(|test| !names(row, test.name())));
     unknown.map(|row| format!("{row} is excluded, but there is no such test"))
 }

@@ -21,6 +21,7 @@ tests![
     an_abrupt_disconnect_does_not_wait_for_a_cut_link,
     unconnected_endpoints_hold_no_port,
     a_connect_avoids_the_ports_of_other_programs,
+    an_address_that_moves_to_another_device_is_reported_and_opens_again,
     the_log_can_go_to_syslog_instead,
 ];
 
@@ -200,6 +201,28 @@ fn a_connect_avoids_the_ports_of_other_programs() {
         let take = |port| TcpListener::bind((fabric().address(), port)).unwrap();
         let _taken: Vec<_> = (62000..62080).map(take).collect();
         (0..10).for_each(|_| drop(pair()));
+    });
+}
+
+fn an_address_that_moves_to_another_device_is_reported_and_opens_again() {
+    let entry = fabric().at("203.0.113.1");
+    runner::add_entries(std::slice::from_ref(&entry));
+    let opens_on =
+        |device| Ia::open_entry(&entry).is_ok_and(|ia| ia.named("DAT_IB_DEVICE_NAME") == device);
+    with_interfaces(&["lab0", "lab1"], || {
+        ip("address add 203.0.113.1/24 dev lab0");
+        ["lab0", "lab1"].into_iter().for_each(add_rdma_device);
+        eventually(|| opens_on("rxe_lab0"));
+        let side = Ia::open_entry(&entry).unwrap().side();
+        ip("address delete 203.0.113.1/24 dev lab0\naddress add 203.0.113.1/24 dev lab1");
+        eventually(|| opens_on("rxe_lab1"));
+        crate::adapters::imitate(c"imitate_failover", 0);
+        side.ia.async_evd.expect(DAT_ASYNC_ERROR_IA_CATASTROPHIC);
+        side.ep.connect(side.ia.address(), 4000, &[]).is(DAT_INVALID_ADDRESS);
+        let evd = side.ia.evd(4, DAT_EVD_CR_FLAG);
+        try_get!(dat_psp_create(*side.ia, 4000, *evd, 0)).unwrap_err().is(DAT_INVALID_ADDRESS);
+        assert_eq!(times_logged(&["error", "203.0.113.1 has moved from rxe_lab0"]), 3);
+        assert_works(&entry, host(1));
     });
 }
 

@@ -5,7 +5,8 @@
 //! tests/lab/consumer-suite                                       in the guest
 //! ```
 //!
-//! `DAPL_TEST_FABRIC` is `tcp`, `roce` or `iwarp`. `DAPL_TEST_LIBRARY` names the provider; by
+//! `DAPL_TEST_FABRIC` is one of the fabrics of tests/lab/consumer-suite. `DAPL_TEST_ENTRY` holds the
+//! parameters of a site's own entry instead. `DAPL_TEST_LIBRARY` names the provider; by
 //! default it is target/release/libdaplrs.so, which must be newer than its sources.
 
 mod coverage;
@@ -18,6 +19,7 @@ macro_rules! suites {
 }
 
 mod adapter;
+mod adapters;
 mod agents;
 mod arguments;
 mod connections;
@@ -73,6 +75,7 @@ fn main() -> ExitCode {
         placement,
         long_lists,
         unreliable,
+        adapters,
         managers,
         datagrams,
         memory,

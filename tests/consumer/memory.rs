@@ -32,7 +32,7 @@ pub fn assert_unreadable(client: &Side, remote: DAT_RMR_TRIPLET) {
     let event = client.requests.expect(DAT_DTO_COMPLETION_EVENT);
     // Soft-iWARP does not say why the read failed.
     let status =
-        fabric().pick(DAT_DTO_ERR_REMOTE_ACCESS, DAT_DTO_ERR_REMOTE_ACCESS, DAT_DTO_ERR_FLUSHED);
+        status_of(DAT_DTO_ERR_REMOTE_ACCESS, DAT_DTO_ERR_REMOTE_ACCESS, DAT_DTO_ERR_FLUSHED);
     assert_eq!((event.cookie(), event.dto().status), (66, status));
     sees_refusal(client);
     client.buffer.holds(0, &vec![0xEE; size]);

@@ -225,7 +225,7 @@ fn a_message_too_long_for_its_receive_breaks_the_connection() {
     client.ep.send(client.buffer.put(0, &[7; 101]), 1).ok();
     // Soft-RoCE calls it an error of the queue pair.
     let status =
-        fabric().pick(DAT_DTO_ERR_LOCAL_LENGTH, DAT_DTO_ERR_LOCAL_EP, DAT_DTO_ERR_LOCAL_LENGTH);
+        status_of(DAT_DTO_ERR_LOCAL_LENGTH, DAT_DTO_ERR_LOCAL_EP, DAT_DTO_ERR_LOCAL_LENGTH);
     server.receives.ends(1, status);
     server.receives.ends(2, DAT_DTO_ERR_FLUSHED);
     server.sees(DAT_CONNECTION_EVENT_BROKEN);
@@ -236,7 +236,7 @@ fn a_message_too_long_for_its_receive_breaks_the_connection() {
 
 /// Soft-RoCE flushes the offending work along with the rest, and soft-iWARP blames the queue pair.
 pub fn bad_local_key() -> DAT_DTO_COMPLETION_STATUS {
-    fabric().pick(DAT_DTO_ERR_LOCAL_PROTECTION, DAT_DTO_ERR_FLUSHED, DAT_DTO_ERR_LOCAL_EP)
+    status_of(DAT_DTO_ERR_LOCAL_PROTECTION, DAT_DTO_ERR_FLUSHED, DAT_DTO_ERR_LOCAL_EP)
 }
 
 fn a_bad_local_key_fails_the_work_even_if_suppressed_and_flushes_the_rest() {

@@ -20,7 +20,7 @@ tests![
 /// Opens with `DAPL_MAX_INLINE` as it is, and shows that exactly `limit` bytes go inline. Inline data
 /// is copied by the processor, so it alone needs no key; and its buffer is free when the post returns.
 #[track_caller]
-fn assert_inline_limit(limit: usize) {
+pub fn assert_inline_limit(limit: usize) {
     let (client, server) = pair();
     assert_eq!(client.ia.named("DAPLRS_MAX_INLINE"), limit.to_string());
     let unregistered = client.ia.buffer(8192);

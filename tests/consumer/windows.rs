@@ -26,7 +26,7 @@ const REMOTE: DAT_MEM_PRIV_FLAGS = DAT_MEM_PRIV_REMOTE_READ_FLAG | DAT_MEM_PRIV_
 const LOCAL: DAT_MEM_PRIV_FLAGS = DAT_MEM_PRIV_LOCAL_READ_FLAG | DAT_MEM_PRIV_LOCAL_WRITE_FLAG;
 
 /// An RMR, and memory that has no remote access but through it.
-struct Window<'a> {
+pub struct Window<'a> {
     owner: &'a Side,
     rmr: DAT_RMR_HANDLE,
     memory: Buffer,
@@ -36,14 +36,18 @@ impl<'a> Window<'a> {
     fn new(owner: &'a Side, rmr: DAT_RMR_HANDLE) -> Self {
         let memory = owner.ia.buffer_with(4096, LOCAL);
         memory.put(0, &pattern(9, 4096));
+        Self::over(owner, rmr, memory)
+    }
+
+    pub fn over(owner: &'a Side, rmr: DAT_RMR_HANDLE, memory: Buffer) -> Self {
         Self { owner, rmr, memory }
     }
 
-    fn in_zone(owner: &'a Side) -> Self {
+    pub fn in_zone(owner: &'a Side) -> Self {
         Self::new(owner, get!(dat_rmr_create(*owner.ia.pz)))
     }
 
-    fn for_ep(owner: &'a Side) -> Self {
+    pub fn for_ep(owner: &'a Side) -> Self {
         Self::new(owner, get!(dat_rmr_create_for_ep(*owner.ia.pz)))
     }
 
@@ -62,14 +66,14 @@ impl<'a> Window<'a> {
     }
 
     #[track_caller]
-    fn bind(&self, range: Range<usize>, rights: DAT_MEM_PRIV_FLAGS) -> DAT_RMR_TRIPLET {
+    pub fn bind(&self, range: Range<usize>, rights: DAT_MEM_PRIV_FLAGS) -> DAT_RMR_TRIPLET {
         let remote = self.post_bind(range, rights).unwrap();
         self.bind_ends(DAT_DTO_SUCCESS);
         remote
     }
 
     #[track_caller]
-    fn is_read_by(&self, client: &Side, remote: DAT_RMR_TRIPLET) {
+    pub fn is_read_by(&self, client: &Side, remote: DAT_RMR_TRIPLET) {
         let start = (remote.virtual_address - self.memory.address) as usize;
         let size = remote.segment_length as usize;
         client.ep.read(client.buffer.put(0, &vec![0; size]), remote, 1).ok();

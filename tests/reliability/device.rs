@@ -120,8 +120,9 @@ pub fn removal_is_announced() -> bool {
 
 /// Runs `meanwhile` on two connections of a device that `rdma link delete` is waiting for.
 fn during_removal(meanwhile: impl FnOnce(&mut [[Flow; 2]; 2], &[Ia; 2])) {
-    let number =
-        fabric().pick(0, manager().pick(100, 104, 106), 102) + u8::from(removal_is_announced());
+    // A number that no earlier run in this guest has used.
+    let is_free = |number: &u8| !Path::new(&format!("/sys/class/net/doomed{number}")).exists();
+    let number = (100..).find(is_free).unwrap();
     let (name, driver) = (format!("doomed{number}"), fabric().pick("", "rxe", "siw"));
     let entry = fabric().at(&format!("{driver}{number} 1"));
     runner::add_entries(std::slice::from_ref(&entry));

@@ -53,6 +53,8 @@ impl Nursery {
 pub fn shorten_retries() {
     if manager() == Manager::Ucm {
         set_variable("DAPL_ACK_TIMER", "15");
+        // Soft-RoCE takes the default, 7, to mean for ever.
+        set_variable("DAPL_ACK_RETRY", "6");
         set_variable("DAPL_UCM_RETRY", "3");
     }
 }

@@ -46,6 +46,9 @@ impl<T: Transport> EpInner<T> {
                 flush => flush,
             };
         }
+        if *flush == Flush::Pending {
+            *flush = requests.qp.disconnect();
+        }
         let outstanding = requests.outstanding(&self.config.requests)
             + receives.as_ref().map_or(0, |queue| queue.outstanding(&self.config.receives));
         match *flush {

@@ -93,6 +93,9 @@ impl<T: Transport> Evd<T> {
             flags,
             counters: Counters::new(),
         })?;
+        if has_cq {
+            ia.add_polled_evd(&evd);
+        }
         evd.update_counting();
         evd.set_cno(cno).inspect_err(|_| evd.destroy())?;
         log::debug!(target: EVD, "EVD {:p}: {length} events, streams {flags:#x}", evd.raw());

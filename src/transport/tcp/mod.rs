@@ -213,7 +213,7 @@ fn attributes(address: SocketAddr, tuning: &Tuning) -> Attributes {
         port: 1,
         port_state: "ACTIVE".into(),
         mtu: tuning.max_mtu,
-        max_inline: tuning.inline_size("transport=tcp", |wanted| wanted.min(MAX_INLINE)),
+        max_inline: tuning.inline_size("transport=tcp", MAX_INLINE),
         limits: LIMITS,
         features: Features {
             reads: true,
@@ -224,6 +224,7 @@ fn attributes(address: SocketAddr, tuning: &Tuning) -> Attributes {
             read_sink_is_remote: false,
             reports_suppressed: false,
             flushes_silently: false,
+            poll_writes_buffers: false,
             credits: false,
         },
     }

@@ -33,6 +33,10 @@ pub struct AsyncEvents {
     /// Readable while `fetched` is not empty.
     eventfd: EventFd,
     is_device_gone: AtomicBool,
+    /// Whether `IBV_EVENT_QP_LAST_WQE_REACHED` has ever come, and whether a wait for it has ever
+    /// been in vain. Some drivers have SRQs and never raise it.
+    has_raised_last_wqe: AtomicBool,
+    has_missed_last_wqe: AtomicBool,
 }
 
 /// What gets the asynchronous events of one object.
@@ -71,6 +75,8 @@ impl AsyncEvents {
             fetched: Mutex::default(),
             eventfd: EventFd::new()?,
             is_device_gone: AtomicBool::new(false),
+            has_raised_last_wqe: AtomicBool::new(false),
+            has_missed_last_wqe: AtomicBool::new(false),
         })
     }
 
@@ -115,7 +121,8 @@ impl AsyncEvents {
                 Some(AsyncTarget::Qp { last_wqe_reached, .. })
                     if event.is(IBV_EVENT_QP_LAST_WQE_REACHED) =>
                 {
-                    last_wqe_reached.store(true, Relaxed)
+                    self.has_raised_last_wqe.store(true, Relaxed);
+                    last_wqe_reached.store(true, Relaxed);
                 }
                 target => {
                     fetched.push((target, event));
@@ -123,6 +130,14 @@ impl AsyncEvents {
                 }
             }
         }
+    }
+
+    pub fn may_raise_last_wqe(&self) -> bool {
+        self.has_raised_last_wqe.load(Relaxed) || !self.has_missed_last_wqe.load(Relaxed)
+    }
+
+    pub fn note_missed_last_wqe(&self) {
+        self.has_missed_last_wqe.store(true, Relaxed);
     }
 
     /// Queues an `IBV_EVENT_COMM_EST` for the QP with this key. The device itself raises that only for

@@ -14,6 +14,9 @@ use crate::{
     transport::{Attributes, Features, Limits, PrivateDataLimits, trailer},
 };
 
+/// InfiniBand's limit, for a driver that states none.
+const MAX_MESSAGE_SIZE: u32 = 1 << 31;
+
 /// Leaves the inline size 0: finding it takes trial QPs.
 pub fn describe(cm: &dyn ConnectionManager, parameters: &Parameters) -> Result<Attributes> {
     let Port { device, number: port, attr: port_attr } = cm.port();
@@ -52,6 +55,7 @@ pub fn describe(cm: &dyn ConnectionManager, parameters: &Parameters) -> Result<A
             read_sink_is_remote: device.is_iwarp,
             reports_suppressed: device.quirks.flush_is_incomplete,
             flushes_silently: true,
+            poll_writes_buffers: device.quirks.poll_writes_buffers,
             credits,
         },
     })
@@ -67,14 +71,21 @@ fn limits(cm: &dyn ConnectionManager, reliable: bool, credits: bool) -> Limits {
     let reserved = 1 + emulation::internal_slots(device, segments, credits);
     let before_trailer = |limit| limit - usize::from(credits) * trailer::LENGTH;
     let wire = cm.private_data_limits();
+    let or_else = |stated, usual| if stated == 0 { usual } else { stated };
+    let (qps, ird) = (number(attr.max_qp), reads(attr.max_qp_rd_atom));
+    let depth = number(attr.max_qp_wr) / if device.quirks.overstates_queue_depth { 4 } else { 1 };
     Limits {
-        qps: number(attr.max_qp),
-        depth: number(attr.max_qp_wr).saturating_sub(reserved),
+        qps,
+        depth: depth.saturating_sub(reserved),
         segments,
-        message_size: port_attr.max_msg_sz,
-        ird: reads(attr.max_qp_rd_atom),
+        message_size: or_else(port_attr.max_msg_sz, MAX_MESSAGE_SIZE),
+        ird,
         ord: reads(attr.max_qp_init_rd_atom),
-        total_ird: if reliable { number(attr.max_res_rd_atom) } else { 0 },
+        total_ird: if reliable {
+            or_else(number(attr.max_res_rd_atom), ird.saturating_mul(qps))
+        } else {
+            0
+        },
         cqs: number(attr.max_cq),
         cq_depth: number(attr.max_cqe),
         pds: number(attr.max_pd),

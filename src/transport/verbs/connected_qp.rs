@@ -9,7 +9,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rdma_sys::{ibv_ah, ibv_pd, ibv_qp_type::IBV_QPT_RC};
+use dapl_cm::QpType;
+use rdma_sys::{ibv_ah, ibv_pd};
 use rustix_futex_sync::Mutex;
 
 use super::{
@@ -22,11 +23,12 @@ use super::{
     ordering,
     qp::Qp,
     quirks::Quirks,
-    sgl::without_empty,
+    sgl::{Gathered, without_empty},
     wr::{WorkRequest, WrBuilder},
 };
 use crate::{
     error::{Conflict, Error, Param, Result, ensure},
+    logging::CONNECTION,
     transport::{self, Address, CmEvent, EventHandler, Flush, Operation, QpInitAttr, SendWr, Sge},
 };
 
@@ -118,6 +120,7 @@ impl ConnectedQp {
         let connection = match request {
             _ if attr.is_datagram => {
                 hold.release();
+                qp.mark_started();
                 verbs.cm.start_datagrams(&qp, handler)?;
                 None
             }
@@ -171,8 +174,12 @@ impl ConnectedQp {
             is_datagram == self.connection.is_none(),
             Error::InvalidState(Conflict::EpNotReady),
         )?;
-        let mut storage = Vec::new();
-        let wr = WorkRequest { payload: wr.payload.without_empty(&mut storage), ..wr };
+        let (mut storage, mut gathered) = (Vec::new(), Gathered::new());
+        let mut payload = wr.payload.without_empty(&mut storage);
+        if payload.len() > 1 && self.builder.inlines(&wr) {
+            payload = gathered.gather(payload);
+        }
+        let wr = WorkRequest { payload, ..wr };
         let Some(Emulation { backlog, .. }) = &self.emulation else {
             return self.builder.post_send(wr);
         };
@@ -244,10 +251,21 @@ impl ConnectedQp {
                 })
             }
             Teardown::AwaitingClose(deadline) => {
-                (is_expired(deadline) || !self.qp.is_closing()).then(|| self.start_flush())
+                // irdma goes on reporting the closing state after the close has ended.
+                let has_ended = self.connection().is_ok_and(Connection::has_ended);
+                let is_closing = !has_ended && self.qp.is_closing();
+                if is_closing && Instant::now() >= deadline {
+                    log::debug!(target: CONNECTION, "gave up waiting for the close");
+                }
+                (!is_closing || is_expired(deadline)).then(|| self.start_flush())
             }
             Teardown::AwaitingLastWqe(deadline) => {
-                let must_wait = !is_expired(deadline) && self.qp.may_hold_srq_receive();
+                let may_hold_receive = self.qp.may_hold_srq_receive();
+                if may_hold_receive && Instant::now() >= deadline {
+                    log::debug!(target: CONNECTION, "gave up waiting for the last receive from the SRQ");
+                    self.qp.device().async_events.note_missed_last_wqe();
+                }
+                let must_wait = may_hold_receive && !is_expired(deadline);
                 // A UD QP has no request that could follow the others. An unsignalled send that is
                 // cut off then counts as sent, and is lost as any datagram may be.
                 let flush = if self.connection.is_some() { Flush::Pending } else { Flush::Done };
@@ -290,17 +308,19 @@ impl transport::ConnectedQp for ConnectedQp {
     }
 
     fn is_reliable(&self) -> bool {
-        self.qp.qp_type() == IBV_QPT_RC
+        self.qp.kind() == QpType::Rc
     }
 
     fn connect(&self, peer: Address, private_data: &[u8]) -> Result<(), CmEvent> {
         if let Some(emulation) = &self.emulation {
             emulation.set_peer(peer);
         }
+        self.qp.mark_started();
         self.connection()?.connect(peer, &self.with_trailer(private_data))
     }
 
     fn accept(&self, private_data: &[u8]) -> Result<(), CmEvent> {
+        self.qp.mark_started();
         self.connection()?.accept(&self.with_trailer(private_data))
     }
 
@@ -334,6 +354,7 @@ impl transport::ConnectedQp for ConnectedQp {
 
     fn disconnect(&self) -> Flush {
         match self.run_teardown(|deadline| Instant::now() >= deadline) {
+            Teardown::Finished(Flush::Pending) if self.qp.has_refused_work() => Flush::Never,
             Teardown::Finished(flush) => flush,
             _ => Flush::NotBegun,
         }

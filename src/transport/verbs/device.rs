@@ -13,8 +13,8 @@ use rdma_sys::*;
 use rustix_futex_sync::Mutex;
 
 use super::{
-    async_events::AsyncEvents, context::Context, inline::InlineProbe, quirks::Quirks,
-    sgl::SgeLimits, verbs_result,
+    async_events::AsyncEvents, context::Context, probe::Probe, quirks::Quirks, sgl::SgeLimits,
+    shortage::lacking_locked, verbs_result,
 };
 use crate::{
     error::{Error, Resource, Result},
@@ -37,7 +37,7 @@ pub struct Device {
     pub timer: TimerThread,
     fault_handlers: Mutex<Vec<Weak<EventHandler<DeviceFault>>>>,
     has_failed: AtomicBool,
-    pub inline_probe: InlineProbe,
+    pub probe: Probe,
     pub context: Arc<Context>,
 }
 
@@ -107,33 +107,40 @@ impl Port {
 impl Device {
     pub fn open(name: &str) -> Result<Self> {
         Self::try_open(name, AsyncEvents::new()?)
-            .map_err(Error::lacking(Resource::Device, "open the RDMA device"))
+            .map_err(lacking_locked(Resource::Device, "open the RDMA device"))
     }
 
     fn try_open(name: &str, async_events: AsyncEvents) -> io::Result<Self> {
         let context = Arc::new(Context::open(name)?);
         let (attr, is_iwarp) = (context.query_device()?, context.is_iwarp());
-        let quirks = Quirks::of(attr.vendor_id, is_iwarp);
-        // SAFETY: the context is open.
-        let has_mws = unsafe { (*context.raw()).ops.alloc_mw.is_some() } && attr.max_mw > 0;
-        let has = |flags: ibv_device_cap_flags| has_mws && attr.device_cap_flags & flags.0 != 0;
+        let quirks = Quirks::of(&attr, is_iwarp);
+        let probe = Probe::new(&context, quirks)?;
+        let has_mws = |flags: ibv_device_cap_flags, mw_type| {
+            let is_claimed = attr.max_mw > 0 && attr.device_cap_flags & flags.0 != 0;
+            if is_claimed { probe.has_mws(mw_type) } else { Ok(false) }
+        };
+        let type_2 = ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW_TYPE_2A
+            | ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+        let mw_types = MwTypes {
+            type_1: !quirks.mw_ignores_bounds
+                && has_mws(
+                    ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW,
+                    ibv_mw_type::IBV_MW_TYPE_1,
+                )?,
+            type_2: has_mws(type_2, ibv_mw_type::IBV_MW_TYPE_2)?,
+        };
         Ok(Self {
             name: name.into(),
             attr,
             is_iwarp,
             quirks,
             max_sge: SgeLimits::new(&attr, is_iwarp),
-            mw_types: MwTypes {
-                type_1: has(ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW)
-                    && !quirks.mw_ignores_bounds,
-                type_2: has(ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW_TYPE_2A
-                    | ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW_TYPE_2B),
-            },
+            mw_types,
             async_events,
             timer: TimerThread::default(),
             fault_handlers: Mutex::default(),
             has_failed: AtomicBool::new(false),
-            inline_probe: InlineProbe::new(&context, quirks)?,
+            probe,
             context,
         })
     }

@@ -22,9 +22,11 @@ mod mr;
 mod mw;
 mod ordering;
 mod pd;
+mod probe;
 mod qp;
 mod quirks;
 mod sgl;
+mod shortage;
 mod srq;
 #[cfg(test)]
 mod tests;
@@ -53,7 +55,7 @@ use super::{
 };
 use crate::{
     config::{Parameters, TransportKind, Tuning},
-    error::{Error, Result},
+    error::{Error, Resource, Result},
     sys::without_cancellation,
 };
 
@@ -76,7 +78,17 @@ impl Verbs {
     ) -> Result<Self> {
         let (device, qp_type) = (cm.port().device.clone(), qp_type(parameters));
         let mut attributes = attributes::describe(&*cm, parameters)?;
-        let granted = |wanted| device.inline_probe.max_inline(wanted, qp_type);
+        let wanted = if device.quirks.ignores_inline { 0 } else { tuning.max_inline };
+        let granted = device.probe.max_inline(wanted, qp_type).map_err(|cause| {
+            if parameters.unreliable && !shortage::is_shortage(&cause) {
+                log::error!(
+                    "qp=uc needs UC queue pairs, and {} refuses them: {cause}",
+                    device.name
+                );
+                return Error::NotSupported;
+            }
+            shortage::lacking_locked(Resource::Device, "create a queue pair")(cause)
+        })?;
         attributes.max_inline = tuning.inline_size(&device.name, granted);
         let handler = Arc::new(handler);
         device.add_fault_handler(&handler);
@@ -107,7 +119,7 @@ impl Transport for Verbs {
         tuning: &Tuning,
         handler: EventHandler<DeviceFault>,
     ) -> Result<Self> {
-        Self::with_cm(cm::open(parameters, tuning)?, parameters, tuning, handler)
+        Self::with_cm(cm::open(parameters, tuning, handler.clone())?, parameters, tuning, handler)
     }
 
     fn attributes(&self) -> &Attributes {

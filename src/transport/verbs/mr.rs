@@ -3,9 +3,8 @@
 use std::{io, ops::Range, ptr, sync::Arc};
 
 use rdma_sys::*;
-use rustix::process::{self, getrlimit};
 
-use super::{Raw, destroy, pd::Pd};
+use super::{Raw, destroy, pd::Pd, shortage};
 use crate::{
     error::{Error, Param, Resource, Result, ensure},
     sys::without_cancellation,
@@ -79,17 +78,11 @@ impl Mr {
 
 fn registration_error(range: &Range<u64>, cause: &io::Error) -> Error {
     let what = format!("cannot register {} bytes at {:#x}", range.end - range.start, range.start);
-    match (cause.raw_os_error(), getrlimit(process::Resource::Memlock).current) {
-        (Some(libc::EFAULT), _) => {
-            log::error!("{what}: they are not all mapped with the rights asked for");
-            return Error::Invalid(Param::Memory);
-        }
-        (Some(libc::ENOMEM | libc::EPERM | libc::EAGAIN), Some(limit)) => log::error!(
-            "{what}: {cause}; the locked-memory limit (ulimit -l) is {} KiB for all registrations",
-            limit / 1024
-        ),
-        _ => log::error!("{what}: {cause}"),
+    if cause.raw_os_error() == Some(libc::EFAULT) {
+        log::error!("{what}: they are not all mapped with the rights asked for");
+        return Error::Invalid(Param::Memory);
     }
+    log::error!("{what}: {}", shortage::describe(cause));
     Error::out_of(Resource::Mr)
 }
 

@@ -19,6 +19,9 @@ use crate::{
     transport::{Access, Keys},
 };
 
+/// The longest range that mlx5 binds a window to.
+const MAX_BIND_LENGTH: u64 = 1 << 31;
+
 #[derive(Clone)]
 pub enum Mw {
     Device(Arc<DeviceMw>),
@@ -62,6 +65,9 @@ impl Mw {
         let register = |access| Mr::new(pd, &subrange, access).map(Arc::new);
         let bound_mws = bound_mws.filter(|_| types.type_2);
         let mw_type = match bound_mws {
+            _ if range.end - range.start > MAX_BIND_LENGTH => {
+                return register(access).map(Self::Mr);
+            }
             Some(_) if mr.allows_mw_bind => ibv_mw_type::IBV_MW_TYPE_2,
             None if mr.allows_mw_bind && types.type_1 => ibv_mw_type::IBV_MW_TYPE_1,
             _ => return register(access).map(Self::Mr),

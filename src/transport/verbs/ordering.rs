@@ -1,5 +1,5 @@
 //! The order of RDMA reads and of a write's bytes, for a driver that does not keep it by itself: see
-//! [`Quirks::misorders_reads`] and [`Quirks::misorders_write_bytes`].
+//! [`Quirks::misorders_reads`], [`Quirks::fences_only_sends`] and [`Quirks::misorders_write_bytes`].
 #![forbid(unsafe_code)]
 
 use super::{qp::Qp, quirks::Quirks, wr::WorkRequest};
@@ -19,7 +19,7 @@ pub const WRITE_TAIL: u32 = 24;
 /// Whether `wr` must go through the emulation to keep its order.
 #[inline]
 pub fn is_needed(quirks: Quirks, wr: &WorkRequest<'_>) -> bool {
-    quirks.misorders_reads && matches!(wr.operation, Operation::Read(_))
+    quirks.counts_reads() && matches!(wr.operation, Operation::Read(_))
         || write_tail(quirks, wr) > 0
 }
 
@@ -31,8 +31,8 @@ pub fn write_tail(quirks: Quirks, wr: &WorkRequest<'_>) -> u32 {
     if quirks.misorders_write_bytes && is_long_write { WRITE_TAIL } else { 0 }
 }
 
-/// Counts the RDMA reads in flight on one QP. While there are any, only another read may be posted,
-/// and only if it has no fence and the ORD allows it.
+/// Counts the RDMA reads in flight on one QP. While there are any, another read may be posted only if
+/// it has no fence and the ORD allows it.
 #[derive(Default)]
 pub struct ReadOrder {
     in_flight: u32,

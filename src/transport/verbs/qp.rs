@@ -21,10 +21,12 @@ use super::{
     inline::create_with_most_inline,
     mw::BoundMws,
     pd::Pd,
+    shortage,
     srq::RawSrq,
     verbs_result,
 };
 use crate::{
+    config::variables::warn_once,
     error::{Error, Resource, Result},
     sys::{without_cancellation, without_sigpipe},
     transport::{EventHandler, QpCaps, QpInitAttr},
@@ -38,6 +40,10 @@ pub struct Qp {
     max_inline: u32,
     pub bound_mws: BoundMws,
     last_wqe_reached: Arc<AtomicBool>,
+    /// Its connect or accept has been called.
+    is_started: AtomicBool,
+    /// The driver has refused a post because the connection is over. That work never completes.
+    has_refused_work: AtomicBool,
     /// In the send CQ and in the receive CQ.
     _reservations: (Reservation, Arc<Reservation>),
     srq: Option<Arc<RawSrq>>,
@@ -82,15 +88,24 @@ impl Qp {
             };
             // SAFETY: all that the QP points at is held until the `RawQp` has been dropped: by this
             // function, and then by the `Qp`.
-            Raw::new(unsafe { ibv_create_qp(attr.pd.raw.get(), &mut init_attr) }).map(RawQp)
+            let raw = Raw::new(unsafe { ibv_create_qp(attr.pd.raw.get(), &mut init_attr) })?;
+            Ok((RawQp(raw), init_attr.cap.max_inline_data))
         };
         let created = create_with_most_inline(verbs.attributes.max_inline, create);
         let (raw, max_inline) = created.map_err(|cause| creation_error(device, &cap, &cause))?;
+        if max_inline < verbs.attributes.max_inline {
+            warn_once(format!(
+                "{} copies only {max_inline} bytes at post time for queues this large, not {}",
+                device.name, verbs.attributes.max_inline
+            ));
+        }
         Ok(Self {
             raw,
             max_inline,
             bound_mws: BoundMws::default(),
             last_wqe_reached: Arc::default(),
+            is_started: AtomicBool::new(false),
+            has_refused_work: AtomicBool::new(false),
             _reservations: (requests, receives),
             srq,
             pd: attr.pd.clone(),
@@ -114,7 +129,7 @@ impl Qp {
 
     /// For a QP in the error state: whether it may still complete a receive that it took from an SRQ.
     pub fn may_hold_srq_receive(&self) -> bool {
-        if self.srq.is_none() {
+        if self.srq.is_none() || !self.device().async_events.may_raise_last_wqe() {
             return false;
         }
         self.device().async_events.fetch(self.device());
@@ -129,7 +144,6 @@ impl Qp {
         &self.pd
     }
 
-    /// As it was created.
     pub fn kind(&self) -> QpType {
         // SAFETY: the QP is alive, and its type never changes.
         match unsafe { (*self.raw().get()).qp_type } {
@@ -144,27 +158,43 @@ impl Qp {
         unsafe { (*self.raw().get()).qp_num }
     }
 
-    /// As the device reports it.
-    pub fn qp_type(&self) -> ibv_qp_type::Type {
-        // SAFETY: the QP is alive, and its type never changes.
-        self.query().map_or(unsafe { (*self.raw().get()).qp_type }, |(_, qp_type)| qp_type)
-    }
-
     /// Verbs call iWARP's closing state "send queue drained".
     pub fn is_closing(&self) -> bool {
-        self.query().is_ok_and(|(attr, _)| attr.qp_state == ibv_qp_state::IBV_QPS_SQD)
+        self.query().is_ok_and(|attr| attr.qp_state == ibv_qp_state::IBV_QPS_SQD)
+    }
+
+    pub fn mark_started(&self) {
+        self.is_started.store(true, Relaxed);
+    }
+
+    /// Whether a post was refused with `cause` only because the connection is ending. Some drivers
+    /// refuse from the peer's close on, which rdma_cm reports only later.
+    pub fn refuses_because_ended(&self, cause: &io::Error) -> bool {
+        let has_ended = self.is_started.load(Relaxed)
+            && matches!(cause.raw_os_error(), Some(libc::EINVAL | libc::EIO))
+            && !self.is_rts();
+        self.has_refused_work.fetch_or(has_ended, Relaxed);
+        has_ended
+    }
+
+    pub fn has_refused_work(&self) -> bool {
+        self.has_refused_work.load(Relaxed)
+    }
+
+    pub fn has_srq(&self) -> bool {
+        self.srq.is_some()
     }
 
     pub fn is_rts(&self) -> bool {
-        self.query().is_ok_and(|(attr, _)| attr.qp_state == ibv_qp_state::IBV_QPS_RTS)
+        self.query().is_ok_and(|attr| attr.qp_state == ibv_qp_state::IBV_QPS_RTS)
     }
 
     /// How many reads may be in flight, once the connection is established.
     pub fn ord(&self) -> u32 {
-        self.query().map_or(0, |(attr, _)| attr.max_rd_atomic.into())
+        self.query().map_or(0, |attr| attr.max_rd_atomic.into())
     }
 
-    fn query(&self) -> io::Result<(ibv_qp_attr, ibv_qp_type::Type)> {
+    fn query(&self) -> io::Result<ibv_qp_attr> {
         // SAFETY: the QP is alive, and zeroes are valid for both structures.
         unsafe {
             let (mut attr, mut init_attr): (ibv_qp_attr, ibv_qp_init_attr) = mem::zeroed();
@@ -172,7 +202,7 @@ impl Qp {
             let mask = mask.0.cast_signed();
             let query = || ibv_query_qp(self.raw().get(), &mut attr, mask, &mut init_attr);
             verbs_result(without_cancellation(query))?;
-            Ok((attr, init_attr.qp_type))
+            Ok(attr)
         }
     }
 
@@ -230,12 +260,13 @@ impl Drop for RawQp {
 
 fn creation_error(device: &Device, cap: &ibv_qp_cap, cause: &io::Error) -> Error {
     log::error!(
-        "{} refuses queues of {} requests with {} segments and {} receives with {}: {cause}",
+        "{} refuses queues of {} requests with {} segments and {} receives with {}: {}",
         device.name,
         cap.max_send_wr,
         cap.max_send_sge,
         cap.max_recv_wr,
         cap.max_recv_sge,
+        shortage::describe(cause),
     );
     Error::out_of_because(Resource::Qp, cause)
 }

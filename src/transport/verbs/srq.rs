@@ -12,8 +12,9 @@ use super::{
     destroy,
     pd::Pd,
     sgl::{RecvBounce, without_empty},
+    shortage::lacking_locked,
     verbs_result,
-    wr::{post_result, recv_wr},
+    wr::{recv_wr, refusal},
 };
 use crate::{
     error::{Error, Resource, Result, ensure},
@@ -50,7 +51,7 @@ impl Srq {
         let mut init_attr = ibv_srq_init_attr { srq_context: ptr::null_mut(), attr };
         // SAFETY: the PD is alive.
         let raw = Raw::new(unsafe { ibv_create_srq(pd.raw.get(), &mut init_attr) })
-            .map_err(Error::lacking(Resource::Srq, "create a shared receive queue"))?;
+            .map_err(lacking_locked(Resource::Srq, "create a shared receive queue"))?;
         pd.device.async_events.register(raw.key(), AsyncTarget::Srq(handler));
         let capacity = Capacity {
             depth: caps.depth,
@@ -80,9 +81,9 @@ impl Srq {
     fn post_to_device(&self, id: u64, segments: &[Sge]) -> Result<()> {
         let mut wr = recv_wr(id, segments, self.inner.pd.device.quirks.needs_one_sge);
         // SAFETY: the SRQ is alive, and the verb copies the request and its list.
-        post_result(unsafe {
-            ibv_post_srq_recv(self.inner.raw.get(), &mut wr, &mut ptr::null_mut())
-        })
+        let code =
+            unsafe { ibv_post_srq_recv(self.inner.raw.get(), &mut wr, &mut ptr::null_mut()) };
+        verbs_result(code).map_err(|cause| refusal(&cause))
     }
 
     fn modify(&self, mask: ibv_srq_attr_mask, mut attr: ibv_srq_attr) -> Result<()> {

@@ -206,13 +206,29 @@ impl WrBuilder {
     /// The list is within the device's limit, and has no empty segment.
     #[inline(always)]
     pub fn post_send(&self, wr: WorkRequest<'_>) -> Result<()> {
-        post_result(self.ibv_post_send(wr))
+        self.result(self.ibv_post_send(wr))
     }
 
     /// The list is within the device's limit.
     #[inline(always)]
     pub fn post_recv(&self, id: u64, segments: &[Sge]) -> Result<()> {
-        post_result(self.ibv_post_recv(id, segments))
+        self.result(self.ibv_post_recv(id, segments))
+    }
+
+    #[inline(always)]
+    fn result(&self, code: c_int) -> Result<()> {
+        if code == 0 { Ok(()) } else { self.failure(code) }
+    }
+
+    /// Work that is refused because the connection is ending counts as posted, and will be flushed.
+    /// Soft-iWARP says that with ENOTCONN, after it has queued the request.
+    #[cold]
+    fn failure(&self, code: c_int) -> Result<()> {
+        verbs_result(code).or_else(|cause| {
+            let is_ending = cause.kind() == io::ErrorKind::NotConnected
+                || self.qp.refuses_because_ended(&cause);
+            if is_ending { Ok(()) } else { Err(refusal(&cause)) }
+        })
     }
 
     #[inline(always)]
@@ -305,22 +321,11 @@ fn sg_list(segments: &[Sge], needs_one_sge: bool) -> (*mut ibv_sge, c_int) {
     }
 }
 
-#[inline(always)]
-pub fn post_result(code: c_int) -> Result<()> {
-    if code == 0 { Ok(()) } else { post_error(code) }
-}
-
-#[cold]
-fn post_error(code: c_int) -> Result<()> {
-    let Err(cause) = verbs_result(code) else { return Ok(()) };
-    // The connection is ending. Soft-iWARP says so after it has queued the request, and either way
-    // the request will be flushed.
-    if cause.kind() == io::ErrorKind::NotConnected {
-        return Ok(());
-    }
+/// The error for a post that the driver has refused.
+pub fn refusal(cause: &io::Error) -> Error {
     log::error!("the device refuses a work request: {cause}");
     match cause.raw_os_error() {
-        Some(libc::EINVAL) => Err(Error::Invalid(Param::Unnamed)),
-        _ => Err(Error::out_of(Resource::Qp)),
+        Some(libc::EINVAL) => Error::Invalid(Param::Unnamed),
+        _ => Error::out_of(Resource::Qp),
     }
 }

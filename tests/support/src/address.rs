@@ -75,7 +75,7 @@ pub fn socket_address(address: DAT_IA_ADDRESS_PTR) -> SocketAddr {
 /// Whether this is an address of the fabric under test on the first node.
 pub fn is_this_node(address: SocketAddr) -> bool {
     match address {
-        SocketAddr::V6(it) if imitates_infiniband() => it.scope_id() == 1,
+        SocketAddr::V6(it) if is_infiniband() && manager() == Manager::Ucm => it.scope_id() != 0,
         _ => address.ip().to_canonical() == fabric().address(),
     }
 }

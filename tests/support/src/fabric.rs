@@ -1,4 +1,4 @@
-//! What is under test: `DAPL_TEST_FABRIC` and `DAPL_TEST_LIBRARY`.
+//! What is under test: `DAPL_TEST_FABRIC` or `DAPL_TEST_ENTRY`, and `DAPL_TEST_LIBRARY`.
 
 use std::{
     env,
@@ -7,6 +7,8 @@ use std::{
     process,
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
+
+use crate::{is_hardware, site_entry, survey::finding};
 
 /// The dat.conf entry for the fabric under test.
 pub const ENTRY: &str = "under-test";
@@ -27,15 +29,21 @@ pub enum Manager {
     Ucm,
 }
 
-/// The value of `DAPL_TEST_FABRIC`.
+/// The value of `DAPL_TEST_FABRIC`, or what a site's entry amounts to.
 pub fn fabric_name() -> String {
-    env::var("DAPL_TEST_FABRIC").unwrap_or("tcp".into())
+    let of_site = site_entry().and_then(|_| finding("fabric"));
+    of_site.or(env::var("DAPL_TEST_FABRIC").ok()).unwrap_or("tcp".into())
+}
+
+/// The profile of tests/lab/adapters that follows a `+` in the fabric's name, or "".
+pub fn adapter() -> String {
+    fabric_name().split_once('+').map_or("", |(_, profile)| profile).into()
 }
 
 fn under_test() -> (Fabric, Manager) {
-    match fabric_name().as_str() {
+    match fabric_name().split('+').next().unwrap() {
         "tcp" => (Fabric::Tcp, Manager::Cma),
-        "roce" => (Fabric::Roce, Manager::Cma),
+        "roce" | "cma-ib" => (Fabric::Roce, Manager::Cma),
         "iwarp" => (Fabric::Iwarp, Manager::Cma),
         "scm" | "scm-ib" => (Fabric::Roce, Manager::Scm),
         "ucm" | "ucm-ib" => (Fabric::Roce, Manager::Ucm),
@@ -53,8 +61,13 @@ pub fn manager() -> Manager {
     under_test().1
 }
 
-/// Whether soft-RoCE passes for InfiniBand, under tests/lab/imitate-infiniband.c.
-pub fn imitates_infiniband() -> bool {
+/// Of a transfer's statuses, the one that the device gives. The soft devices depart from the standard.
+pub fn status_of<T>(standard: T, soft_roce: T, soft_iwarp: T) -> T {
+    if is_hardware() { standard } else { fabric().pick(standard, soft_roce, soft_iwarp) }
+}
+
+/// In the lab, soft-RoCE then passes for InfiniBand under tests/lab/imitate-infiniband.c.
+pub fn is_infiniband() -> bool {
     fabric_name().ends_with("-ib")
 }
 
@@ -81,7 +94,10 @@ impl Fabric {
 
     /// This node's. With ucm on RoCE it stands for the GID.
     pub fn address(self) -> IpAddr {
-        self.pick([127, 0, 0, 1], [192, 0, 2, 1], [198, 51, 100, 1]).into()
+        match site_entry().and_then(|_| finding("address")) {
+            Some(address) => address.parse().unwrap(),
+            None => self.pick([127, 0, 0, 1], [192, 0, 2, 1], [198, 51, 100, 1]).into(),
+        }
     }
 
     /// An entry's parameters for `place`, on this fabric's transport and with the manager under test.
@@ -94,7 +110,9 @@ impl Fabric {
 
     /// The parameters of [`ENTRY`].
     pub fn parameters(self) -> String {
-        self.at(self.pick("127.0.0.1 0", manager().pick("roce0 0", "rxe0 1", "rxe0 1"), "iwarp0 0"))
+        let place =
+            self.pick("127.0.0.1 0", manager().pick("roce0 0", "rxe0 1", "rxe0 1"), "iwarp0 0");
+        site_entry().unwrap_or_else(|| self.at(place))
     }
 }
 

@@ -26,6 +26,7 @@ mod libdat;
 mod memory;
 mod process;
 pub mod runner;
+mod survey;
 mod threads;
 
 pub use std::ptr::{null, null_mut};
@@ -49,6 +50,7 @@ pub use leaving::*;
 pub use libdat::*;
 pub use memory::*;
 pub use process::*;
+pub use survey::*;
 pub use threads::*;
 
 /// Declares handle types that cross threads. `*handle` is the raw one.

@@ -29,7 +29,7 @@ use clap::Parser;
 use options::Options;
 
 use crate::{
-    ENTRY, THREADSAFE_ENTRY, call, fabric, fabric_name, imitates_infiniband, library,
+    ENTRY, THREADSAFE_ENTRY, adapter, call, fabric, fabric_name, is_infiniband, library,
     load_provider, repository, require_fresh_library,
 };
 
@@ -37,6 +37,8 @@ use crate::{
 const FOLDER: &str = "DAPL_TEST_FOLDER";
 /// The test that this process runs.
 const RUNNING: &str = "DAPL_TEST_RUNNING";
+/// The entry under test with `qp=uc`, for the survey.
+const UC_ENTRY: &str = "under-test-uc";
 const TIME_LIMIT_SECONDS: u32 = 120;
 const TESTS_AT_ONCE: usize = 2;
 
@@ -104,6 +106,7 @@ pub fn run(
         restart(&folder, &folder.join("dat.conf"), &[]);
     }
     load_provider();
+    crate::survey::survey(UC_ENTRY);
 
     let start = Instant::now();
     let usual_at_once = options.libtest.test_threads.unwrap_or(TESTS_AT_ONCE).max(1);
@@ -203,14 +206,19 @@ fn restart(folder: &Path, configuration: &Path, extra: &[String]) -> ! {
     };
     let mut entries = entry(ENTRY, "nonthreadsafe", &fabric().parameters());
     entries += &entry(THREADSAFE_ENTRY, "threadsafe", &fabric().parameters());
+    entries += &entry(UC_ENTRY, "nonthreadsafe", &(fabric().parameters() + " qp=uc"));
     entries.extend(extra.iter().map(|parameters| entry(parameters, "nonthreadsafe", parameters)));
     fs::write(configuration, entries).unwrap();
     let mut again = Command::new(env::current_exe().unwrap());
     again.args(env::args_os().skip(1)).env(FOLDER, folder).env("DAT_OVERRIDE", configuration);
     // Freed blocks that a thread keeps for itself would count as in use.
     again.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
-    if imitates_infiniband() {
+    if is_infiniband() && crate::site_entry().is_none() {
         again.env("LD_PRELOAD", repository().join("target/imitate-infiniband.so"));
+    }
+    if !adapter().is_empty() {
+        again.env("LD_PRELOAD", repository().join("target/imitate-adapter.so"));
+        again.env("IMITATE_ADAPTER", adapter());
     }
     panic!("cannot start again: {}", again.exec());
 }

@@ -17,13 +17,17 @@ use super::{device::Port, qp::Qp};
 use crate::{
     config::{Manager, Parameters, Tuning},
     error::{Error, Result},
-    transport::{Address, CmEvent, EventHandler, Listener, PrivateDataLimits},
+    transport::{Address, CmEvent, DeviceFault, EventHandler, Listener, PrivateDataLimits},
 };
 
 /// Opens the port that an entry names, with the entry's connection manager.
-pub fn open(parameters: &Parameters, tuning: &Tuning) -> Result<Box<dyn ConnectionManager>> {
+pub fn open(
+    parameters: &Parameters,
+    tuning: &Tuning,
+    on_fault: EventHandler<DeviceFault>,
+) -> Result<Box<dyn ConnectionManager>> {
     Ok(match parameters.manager {
-        Manager::Cma => Box::new(cma::Cma::open(parameters, tuning)?),
+        Manager::Cma => Box::new(cma::Cma::open(parameters, tuning, on_fault)?),
         Manager::Scm | Manager::Ucm => Box::new(direct::DirectCm::open(parameters)?),
     })
 }
@@ -36,9 +40,7 @@ pub trait ConnectionManager: Send + Sync {
     fn address(&self) -> Address;
 
     /// The GID that the adapter reports.
-    fn gid(&self) -> Gid {
-        self.port().gid(0).unwrap_or(Gid::UNSPECIFIED)
-    }
+    fn gid(&self) -> Gid;
 
     fn private_data_limits(&self) -> PrivateDataLimits;
 
@@ -111,6 +113,11 @@ pub trait Connection: Send + Sync {
     /// Tells the peer, or answers the peer's own disconnect. The caller then moves the QP to the
     /// error state.
     fn disconnect(&self) -> Disconnect;
+
+    /// Whether the close that [`Disconnect::Sent`] began is over. Only iWARP has one to wait for.
+    fn has_ended(&self) -> bool {
+        true
+    }
 }
 
 /// How many RDMA reads and atomics may be in flight on a QP.

@@ -10,6 +10,7 @@ use std::{
     mem,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
+    time::Duration,
 };
 
 use rustix_futex_sync::{Condvar, Mutex, MutexGuard};
@@ -17,6 +18,8 @@ use rustix_futex_sync::{Condvar, Mutex, MutexGuard};
 use crate::{error::Result, sys::Worker};
 
 const MAX_THREADS: usize = 4;
+/// Every thread but the first ends when it has had no job for this long.
+const SPARE_THREAD_LIFE: Duration = Duration::from_millis(10);
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -32,7 +35,7 @@ struct ThreadPool {
 #[derive(Default)]
 struct JobQueue {
     jobs: VecDeque<Job>,
-    threads: Vec<Worker>,
+    threads: [Option<Worker>; MAX_THREADS],
     idle_threads: usize,
     is_stopped: bool,
 }
@@ -41,7 +44,7 @@ impl CallPool {
     /// Starts the first thread. Call it before [`Self::run`], which has no way to report a failure.
     pub fn start(&self) -> Result<()> {
         let mut queue = self.0.queue.lock();
-        if queue.threads.is_empty() { self.add_thread(&mut queue) } else { Ok(()) }
+        if queue.threads[0].is_none() { self.add_thread(&mut queue) } else { Ok(()) }
     }
 
     pub fn run(&self, job: impl FnOnce() + Send + 'static) {
@@ -50,7 +53,7 @@ impl CallPool {
             return;
         }
         queue.jobs.push_back(Box::new(job));
-        if queue.jobs.len() > queue.idle_threads && queue.threads.len() < MAX_THREADS {
+        if queue.jobs.len() > queue.idle_threads {
             // Without another thread, the job waits for its turn.
             let _ = self.add_thread(&mut queue);
         }
@@ -68,18 +71,29 @@ impl CallPool {
     }
 
     fn add_thread(&self, queue: &mut JobQueue) -> Result<()> {
+        let Some(slot) = queue.threads.iter().position(Option::is_none) else { return Ok(()) };
         let pool = self.0.clone();
-        queue.threads.push(Worker::spawn("daplrs-connect", move || work(&pool))?);
+        queue.threads[slot] = Some(Worker::spawn("daplrs-connect", move || work(&pool, slot))?);
         queue.idle_threads += 1;
         Ok(())
     }
 }
 
-fn work(pool: &ThreadPool) {
+fn work(pool: &ThreadPool, slot: usize) {
     let mut queue = pool.queue.lock();
     while !queue.is_stopped {
         let Some(job) = queue.jobs.pop_front() else {
-            queue = pool.changed.wait(queue);
+            if slot == 0 {
+                queue = pool.changed.wait(queue);
+                continue;
+            }
+            let waited;
+            (queue, waited) = pool.changed.wait_timeout(queue, SPARE_THREAD_LIFE);
+            if waited.timed_out() && queue.jobs.is_empty() {
+                queue.idle_threads -= 1;
+                queue.threads[slot] = None;
+                return;
+            }
             continue;
         };
         queue.idle_threads -= 1;

@@ -1,7 +1,7 @@
 //! Completion queues that never overrun.
 //!
 //! Each work queue reserves room for its whole depth. When that does not fit, the CQ is resized.
-//! Soft-iWARP and cxgb4 cannot resize, so there we create another `ibv_cq` on the same completion
+//! Some drivers cannot resize, so there we create another `ibv_cq` on the same completion
 //! channel. One [`Cq`] is therefore a group of one or more `ibv_cq`.
 
 mod filter;
@@ -31,7 +31,7 @@ pub use self::{
     hold::CompletionHold,
     raw::{CompChannel, RawCq},
 };
-use super::{Raw, device::Device, verbs_result};
+use super::{Raw, device::Device, shortage::lacking_locked, verbs_result};
 use crate::{
     config::variables::warn_once,
     error::{Error, Resource, Result},
@@ -99,7 +99,7 @@ impl Cq {
                 }),
             })
         };
-        create().map_err(Error::lacking(Resource::Cq, "create a completion queue"))
+        create().map_err(lacking_locked(Resource::Cq, "create a completion queue"))
     }
 
     /// Reserves room for a work queue of this depth. If that is more than the largest CQ holds, the
@@ -118,7 +118,7 @@ impl Cq {
                 let so_far = group.cqs().map(RawCq::capacity).fold(0, u32::saturating_add);
                 let size = so_far.clamp(entries, group.channel.max_cqe());
                 let new = RawCq::new(&group.channel, size)
-                    .map_err(Error::lacking(Resource::Cq, "create a completion queue"))?;
+                    .map_err(lacking_locked(Resource::Cq, "create a completion queue"))?;
                 if let Some(solicited_only) = *armed {
                     new.arm(solicited_only);
                 }

@@ -23,6 +23,8 @@ const EVENTS_PER_ACKNOWLEDGEMENT: u32 = 1024;
 /// One `ibv_cq` of a group. It is dropped before its channel.
 pub struct RawCq {
     pub raw: Raw<ibv_cq>,
+    /// See [`crate::transport::verbs::quirks::Quirks::doubles_cq_size`].
+    asked: Option<u32>,
     /// The sum of the reservations in it.
     pub reserved: AtomicU32,
     /// Events that were taken from the channel and not yet acknowledged.
@@ -42,6 +44,7 @@ impl RawCq {
         let raw = unsafe { ibv_create_cq(context, entries, ptr::null_mut(), channel.raw.get(), 0) };
         Ok(Self {
             raw: Raw::new(raw)?,
+            asked: channel.device.quirks.doubles_cq_size.then_some(entries.cast_unsigned()),
             reserved: 0.into(),
             unacknowledged: 0.into(),
             next: OnceLock::new(),
@@ -52,7 +55,7 @@ impl RawCq {
     /// which keeps a resize out.
     pub fn capacity(&self) -> u32 {
         // SAFETY: the queue is alive.
-        unsafe { (*self.raw.get()).cqe }.cast_unsigned()
+        self.asked.unwrap_or(unsafe { (*self.raw.get()).cqe }.cast_unsigned())
     }
 
     pub fn room(&self) -> u32 {
@@ -63,7 +66,8 @@ impl RawCq {
     /// room.
     pub fn try_make_room(&self, channel: &CompChannel, entries: u32) -> bool {
         let needed = self.reserved.load(Relaxed).saturating_add(entries);
-        if self.room() < entries && needed <= channel.max_cqe() {
+        let may_resize = !channel.device.quirks.refused_resize_destroys_cq;
+        if may_resize && self.room() < entries && needed <= channel.max_cqe() {
             let size = self.capacity().saturating_mul(2).clamp(needed, channel.max_cqe());
             // SAFETY: the queue is alive, and the verb may run beside a poll. Failure changes nothing.
             unsafe { ibv_resize_cq(self.raw.get(), size.cast_signed()) };

@@ -40,7 +40,7 @@ pub struct SendQueue {
     spare_slots: u32,
     /// The caller's `wr_id` of the request whose failure was last reported.
     last_failed: Option<u64>,
-    /// Only with [`Quirks::misorders_reads`].
+    /// Only with [`Quirks::counts_reads`].
     read_order: Option<ReadOrder>,
     pub qp: Arc<Qp>,
     pool: BouncePool,
@@ -111,7 +111,7 @@ impl SendQueue {
             last_token: 0,
             spare_slots: SPARE_SLOTS,
             last_failed: None,
-            read_order: quirks.misorders_reads.then(ReadOrder::default),
+            read_order: quirks.counts_reads().then(ReadOrder::default),
             qp: qp.clone(),
             pool: BouncePool::new(pd),
         })
@@ -128,7 +128,12 @@ impl SendQueue {
     pub fn can_post_unchanged(&self, wr: &WorkRequest<'_>) -> bool {
         wr.payload.len() <= self.max_sge.of(&wr.operation)
             && !ordering::is_needed(self.quirks, wr)
-            && !self.has_reads_in_flight()
+            && !self.must_wait_for_reads(wr.flags)
+    }
+
+    /// For a request that is no read itself.
+    fn must_wait_for_reads(&self, flags: CompletionFlags) -> bool {
+        self.has_reads_in_flight() && (self.quirks.misorders_reads || flags.fenced())
     }
 
     /// Copies the request, and takes all the memory that it needs, so that posting it later cannot
@@ -156,7 +161,7 @@ impl SendQueue {
         let &mut HeldWr { id, operation, flags, .. } = held;
         let operation = held.mw.as_ref().map_or(operation, Operation::Bind);
         let wr = WorkRequest { operation, flags, ..WorkRequest::nop(id) };
-        if self.has_reads_in_flight() && !matches!(operation, Operation::Read(_)) {
+        if self.must_wait_for_reads(flags) && !matches!(operation, Operation::Read(_)) {
             return Ok(Poll::Pending);
         }
         match &mut held.data {

@@ -10,7 +10,7 @@ use rdma_sys::ibv_device_attr;
 
 pub use self::{
     bounce::{Bounce, BouncePool},
-    payload::{HeldPayload, Payload},
+    payload::{Gathered, HeldPayload, Payload},
     recv::RecvBounce,
 };
 use crate::transport::{Operation, Sge};

@@ -1,9 +1,9 @@
 //! The scatter list of a send queue request, with the knowledge of whether it may be read directly.
 
-use std::{ops::Deref, ptr, slice};
+use std::{mem::MaybeUninit, ops::Deref, ptr, slice};
 
 use super::{split::SplitList, without_empty};
-use crate::transport::{Sge, total_length};
+use crate::transport::{Sge, total_length, verbs::inline::MAX_INLINE};
 
 /// For an inline request, the driver copies from the segments' addresses and ignores their keys. So
 /// only a list that is known to be readable may go inline, and this type records that.
@@ -40,6 +40,42 @@ impl<'a> Payload<'a> {
     /// The same data with no empty segment. The list is copied to `storage` only if it has one.
     pub fn without_empty(self, storage: &'a mut Vec<Sge>) -> Self {
         Self { segments: without_empty(self.segments, storage), ..self }
+    }
+}
+
+/// Room for the data of an inline list, and for the one segment that then stands for it.
+pub struct Gathered {
+    bytes: [MaybeUninit<u8>; MAX_INLINE as usize],
+    segment: [Sge; 1],
+}
+
+impl Gathered {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self { bytes: [MaybeUninit::uninit(); MAX_INLINE as usize], segment: [Sge::default()] }
+    }
+
+    /// The same data as one segment, which has no key and so must go inline. Before rdma-core 44,
+    /// irdma sends only the first segment of an inline list, and reports success.
+    pub fn gather<'a>(&'a mut self, payload: Payload<'a>) -> Payload<'a> {
+        let length = total_length(&payload);
+        if !payload.may_inline || length > MAX_INLINE.into() {
+            return payload;
+        }
+        let mut end = self.bytes.as_mut_ptr().cast::<u8>();
+        self.segment[0] =
+            Sge { addr: end.expose_provenance() as u64, length: length as u32, lkey: 0 };
+        for &Sge { addr, length, .. } in payload.iter().filter(|segment| segment.length > 0) {
+            // SAFETY: a payload that may go inline is readable, and all of it fits.
+            unsafe {
+                end.copy_from_nonoverlapping(
+                    ptr::with_exposed_provenance(addr as usize),
+                    length as usize,
+                );
+                end = end.add(length as usize);
+            }
+        }
+        Payload { segments: &self.segment, may_inline: true }
     }
 }
 

@@ -60,6 +60,10 @@ impl ConnectionManager for ManualCm {
         Self::address_of(0)
     }
 
+    fn gid(&self) -> Ipv6Addr {
+        Ipv6Addr::UNSPECIFIED
+    }
+
     fn private_data_limits(&self) -> PrivateDataLimits {
         PrivateDataLimits { connect: 0, accept: 0, reject: 0 }
     }

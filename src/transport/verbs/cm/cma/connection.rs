@@ -14,7 +14,7 @@ use rustix_futex_sync::Mutex;
 
 use super::{
     dispatcher::{Dispatcher, EventTarget},
-    id::{AttachedQp, CmaEvent, ConnParams, Id},
+    id::{AttachedQp, CmaEvent, ConnParams, Id, Transitions},
     state::{Action, ResolvePolicy, Stage},
 };
 use crate::{
@@ -33,19 +33,27 @@ use crate::{
 
 /// InfiniBand's reason for a reject that the peer's consumer or provider sent.
 const CONSUMER_REJECT: i32 = 28;
+/// Its reason for a request from a QP number that the peer has on record.
+const STALE_CONNECTION: i32 = 10;
+
+pub enum Side {
+    /// With what gets a reject as stale, in place of the handler.
+    Active { on_stale: Option<EventHandler<()>> },
+    /// With the flag that keeps the request from being rejected when it is dropped.
+    Passive { is_answered: Arc<AtomicBool> },
+}
 
 /// The part of a connection that its QP's owner holds.
 pub struct CmaConnection {
     qp: Arc<AttachedQp>,
     context: Arc<ConnContext>,
-    /// On the passive side, the flag that keeps the request from being rejected when it is dropped.
-    is_answered: Option<Arc<AtomicBool>>,
 }
 
 /// The part of a connection that handles its events. It may outlive the [`CmaConnection`].
 pub struct ConnContext {
     id: Arc<Id>,
     handler: EventHandler<CmEvent>,
+    side: Side,
     params: ConnParams,
     policy: ResolvePolicy,
     type_of_service: Option<u8>,
@@ -61,6 +69,9 @@ struct ConnState {
     /// On iWARP, destroying a QP or an id blocks while its connect is unanswered. So this holds
     /// both until the answer, even if the consumer has given up.
     connecting_qp: Option<Arc<AttachedQp>>,
+    /// On an iWARP adapter, destroying a QP blocks until the peer has answered our close, which
+    /// takes a minute if the peer is dead. So this holds the QP until the close has ended.
+    closing_qp: Option<Arc<AttachedQp>>,
     was_established: bool,
     /// InfiniBand repeats a lost disconnect request only while the id exists.
     awaits_disconnect_reply: bool,
@@ -77,17 +88,23 @@ impl CmaConnection {
         qp: &Arc<Qp>,
         params: ConnParams,
         tuning: &Tuning,
-        is_answered: Option<Arc<AtomicBool>>,
+        side: Side,
         handler: EventHandler<CmEvent>,
     ) -> Result<Self> {
-        let attached = AttachedQp::new(&id, qp).map_err(|cause| match cause.raw_os_error() {
-            Some(libc::EINVAL) => Error::PeerGone,
-            _ => Error::lacking(Resource::Qp, "start a queue pair")(cause),
-        })?;
+        let transitions = match side {
+            Side::Active { .. } if !dispatcher.device.is_iwarp => Transitions::ByCaller,
+            _ => Transitions::ByLibrary,
+        };
+        let attached =
+            AttachedQp::new(&id, qp, transitions).map_err(|cause| match cause.raw_os_error() {
+                Some(libc::EINVAL) => Error::PeerGone,
+                _ => Error::lacking(Resource::Qp, "start a queue pair")(cause),
+            })?;
         let attached = Arc::new(attached);
         let context = Arc::new(ConnContext {
             id,
             handler,
+            side,
             params,
             policy: ResolvePolicy { address: tuning.address, route: tuning.route },
             type_of_service: tuning.type_of_service,
@@ -96,6 +113,7 @@ impl CmaConnection {
                 destination: None,
                 qp: Arc::downgrade(&attached),
                 connecting_qp: None,
+                closing_qp: None,
                 was_established: false,
                 awaits_disconnect_reply: false,
                 is_disconnected: false,
@@ -110,7 +128,7 @@ impl CmaConnection {
                 context.handle_qp_event(event);
             }
         }));
-        Ok(Self { qp: attached, context, is_answered })
+        Ok(Self { qp: attached, context })
     }
 }
 
@@ -130,7 +148,7 @@ impl Connection for CmaConnection {
     fn accept(&self, private_data: &[u8]) -> Result<(), CmEvent> {
         self.context.state.lock().stage = Stage::Handshake;
         self.qp.accept(self.context.params, private_data).map_err(failure("accept"))?;
-        if let Some(is_answered) = &self.is_answered {
+        if let Side::Passive { is_answered } = &self.context.side {
             is_answered.store(true, Relaxed);
         }
         Ok(())
@@ -144,7 +162,14 @@ impl Connection for CmaConnection {
             return Disconnect::NotSent;
         }
         state.awaits_disconnect_reply = !self.context.is_iwarp();
+        let must_outlive_close = self.context.dispatcher.device.quirks.error_state_aborts_close;
+        state.closing_qp =
+            (must_outlive_close && state.stage != Stage::Ended).then(|| self.qp.clone());
         Disconnect::Sent
+    }
+
+    fn has_ended(&self) -> bool {
+        self.context.state.lock().stage == Stage::Ended
     }
 }
 
@@ -170,7 +195,11 @@ impl ConnContext {
             Action::ResolveAddress => peer.and_then(|peer| self.resolve_address(peer).err()),
             Action::ResolveRoute => self.resolve_route().err().map(failure("resolve the route")),
             Action::Connect => self.start_connect().err(),
+            Action::Establish => self.establish(event.private_data),
             Action::Established => Some(CmEvent::Established(event.private_data)),
+            Action::Rejected if !self.is_iwarp() && event.status == STALE_CONNECTION => {
+                self.on_stale()
+            }
             // A reject by InfiniBand's CM itself carries other things than private data.
             Action::Rejected if !self.is_iwarp() && event.status != CONSUMER_REJECT => {
                 Some(CmEvent::Refused)
@@ -180,6 +209,32 @@ impl ConnContext {
             Action::Closed => Some(CmEvent::Closed),
             Action::Broken => Some(CmEvent::Broken(event.describe())),
         });
+    }
+
+    /// The lock keeps a disconnect out, which would otherwise miss the connection.
+    fn establish(&self, private_data: Vec<u8>) -> Option<CmEvent> {
+        let mut state = self.state.lock();
+        let qp = state.qp.upgrade().filter(|_| !state.is_disconnected)?;
+        let established = qp.establish();
+        state.was_established = established.is_ok();
+        drop(state);
+        Some(
+            established.map_or_else(failure("ready the queue pair"), |()| {
+                CmEvent::Established(private_data)
+            }),
+        )
+    }
+
+    fn on_stale(&self) -> Option<CmEvent> {
+        let Side::Active { on_stale: Some(handler) } = &self.side else {
+            return Some(CmEvent::Refused);
+        };
+        handler.notify(());
+        None
+    }
+
+    pub fn has_closing_qp(&self) -> bool {
+        self.state.lock().closing_qp.is_some()
     }
 
     fn handle_qp_event(&self, event: QpEvent) {
@@ -248,18 +303,20 @@ impl ConnContext {
         })
     }
 
-    /// Releases the QP once its connect has been answered, and unregisters an orphaned context once
+    /// Releases the QP once its connect or its close has been answered, and unregisters an orphaned context once
     /// it awaits no more events.
     fn release_unneeded(&self) {
         let mut state = self.state.lock();
         let stage = state.stage;
         let answered_qp = state.connecting_qp.take_if(|_| stage != Stage::Handshake);
-        let awaits_event =
-            state.connecting_qp.is_some() || state.awaits_disconnect_reply && stage != Stage::Ended;
+        let closed_qp = state.closing_qp.take_if(|_| stage == Stage::Ended);
+        let awaits_event = state.connecting_qp.is_some()
+            || state.closing_qp.is_some()
+            || state.awaits_disconnect_reply && stage != Stage::Ended;
         // Unregister only once: a request's id may get another context afterwards, under the same key.
         let is_finished = !awaits_event && mem::take(&mut state.is_orphaned);
         drop(state);
-        drop(answered_qp);
+        drop((answered_qp, closed_qp));
         if is_finished {
             self.dispatcher.unregister(&self.id);
         }

@@ -21,6 +21,7 @@ use super::{
 use crate::{
     config::Tuning,
     error::{Error, Resource, Result},
+    sys::Worker,
     transport::{
         EventHandler,
         verbs::{
@@ -38,6 +39,8 @@ pub enum EventTarget {
     Listener(EventHandler<Box<dyn IncomingRequest>>, Tuning),
     /// It stays registered after its QP is gone, for as long as it awaits a last event.
     Connection(Arc<ConnContext>),
+    /// Is told when the interface that has the id's address changes its hardware address.
+    Address(EventHandler<()>),
 }
 
 pub struct Dispatcher {
@@ -80,7 +83,12 @@ impl Drop for SharedDevice {
         self.dispatcher.pool.stop();
         self.dispatcher.pin_id.release_device_if_removed();
         // Connections that still await a last event hold the dispatcher, so this breaks a cycle.
-        let _targets = mem::take(&mut *self.dispatcher.targets.lock());
+        let targets = mem::take(&mut *self.dispatcher.targets.lock());
+        let is_closing = |target: &EventTarget| matches!(target, EventTarget::Connection(it) if it.has_closing_qp());
+        if targets.values().any(is_closing) {
+            // With no thread to spare, they are dropped here.
+            let _ = Worker::spawn("daplrs-close", move || drop(targets)).map(Worker::detach);
+        }
     }
 }
 
@@ -110,6 +118,11 @@ impl Dispatcher {
             // The listener has been dropped.
             (Some(id), _) => CmaRequest::reject_id(&id, &[]),
             (None, Some(EventTarget::Connection(context))) => context.handle(event),
+            (None, Some(EventTarget::Address(handler)))
+                if event.kind == RDMA_CM_EVENT_ADDR_CHANGE =>
+            {
+                handler.notify(())
+            }
             _ if key == self.pin_id.key() && event.kind == RDMA_CM_EVENT_DEVICE_REMOVAL => {
                 self.device.report_fault(
                     "the device is being removed, which waits until the adapter is closed",

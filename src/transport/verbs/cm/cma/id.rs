@@ -21,13 +21,16 @@ use rustix_futex_sync::Mutex;
 use crate::{
     sys::{NoFork, SockAddr, occupy_standard_descriptors, without_sigpipe},
     transport::verbs::{
-        Raw, cm::ReadDepths, context::c_string, destroy, errno_result, qp::Qp, set_nonblocking,
-        verbs_result,
+        Raw, cm::ReadDepths, context::c_string, destroy, device::Device, errno_result, qp::Qp,
+        set_nonblocking, verbs_result,
     },
 };
 
 const RDMA_OPTION_ID: c_int = 0;
 const RDMA_OPTION_ID_TOS: c_int = 0;
+/// Bits for RoCE's MAC addresses and VLANs, which old kernels set in the mask of `rdma_init_qp_attr`
+/// and refuse in that of `ibv_modify_qp`.
+const KERNEL_ONLY_ATTRIBUTES: c_int = 0xe0_0000;
 const RAI_PASSIVE: c_int = 1;
 
 pub struct EventChannel {
@@ -192,6 +195,13 @@ impl Id {
         Some((Raw::new(context).ok()?, port))
     }
 
+    pub fn is_on(&self, device: &Device) -> bool {
+        // SAFETY: the id keeps its device open, if it has one.
+        self.device().is_some_and(
+            |(context, _)| unsafe { (*context.get()).device } == device.context.device(),
+        )
+    }
+
     /// librdmacm keeps a device open for as long as the process lives, and the kernel's removal of
     /// the device waits for that. If the device is being removed, this makes librdmacm list the
     /// devices again, after which it closes this one with its last id.
@@ -285,12 +295,20 @@ impl Drop for Id {
     }
 }
 
-/// A QP whose state librdmacm changes as the connection of an id proceeds. The id points at the QP
-/// for as long as this exists.
+/// A QP whose state follows the connection of an id.
 pub struct AttachedQp {
     /// Dropped before the id.
-    _qp: Arc<Qp>,
+    qp: Arc<Qp>,
     id: Arc<Id>,
+}
+
+/// Who takes a QP from INIT to RTS.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Transitions {
+    /// The id points at the QP. librdmacm also moves that to the error state at any reject.
+    ByLibrary,
+    /// With [`AttachedQp::establish`], so that the QP and its receives outlast a reject.
+    ByCaller,
 }
 
 impl AttachedQp {
@@ -299,29 +317,54 @@ impl AttachedQp {
     /// number, so the QP may belong to another context on the id's device.
     ///
     /// Fails with EINVAL if the id is on another device, or is past the stage at which it takes a QP.
-    pub fn new(id: &Arc<Id>, qp: &Arc<Qp>) -> io::Result<Self> {
-        let (raw, mut mask) = (id.raw.get(), 0);
-        // SAFETY: both objects are alive, and zeroes are valid attributes. Our `drop` clears the
-        // pointer before it lets go of the QP. A fetch may see either value of the pointer, as it may
-        // during `rdma_create_qp`.
-        unsafe {
-            let device = id.device().map(|(context, _)| (*context.get()).device);
-            if device != Some(qp.device().context.device()) {
-                return Err(io::Error::from_raw_os_error(libc::EINVAL));
-            }
-            let mut attr = ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_INIT, ..mem::zeroed() };
-            errno_result(rdma_init_qp_attr(raw, &mut attr, &mut mask))?;
-            verbs_result(ibv_modify_qp(qp.raw().get(), &mut attr, mask))?;
-            AtomicPtr::from_ptr(&raw mut (*raw).qp).store(qp.raw().get(), Release);
+    pub fn new(id: &Arc<Id>, qp: &Arc<Qp>, transitions: Transitions) -> io::Result<Self> {
+        if !id.is_on(qp.device()) {
+            return Err(io::Error::from_raw_os_error(libc::EINVAL));
         }
-        Ok(Self { _qp: qp.clone(), id: id.clone() })
+        let attached = Self { qp: qp.clone(), id: id.clone() };
+        attached.move_to(ibv_qp_state::IBV_QPS_INIT)?;
+        if transitions == Transitions::ByLibrary {
+            // SAFETY: both objects are alive, and our `drop` clears the pointer before it lets go of
+            // the QP. A fetch may see either value of the pointer, as it may during `rdma_create_qp`.
+            unsafe { AtomicPtr::from_ptr(&raw mut (*id.raw.get()).qp) }
+                .store(qp.raw().get(), Release);
+        }
+        Ok(attached)
+    }
+
+    /// With the attributes that the kernel has for the id.
+    fn move_to(&self, state: ibv_qp_state::Type) -> io::Result<()> {
+        let mut mask = 0;
+        // SAFETY: both objects are alive, and zeroes are valid attributes.
+        unsafe {
+            let mut attr = ibv_qp_attr { qp_state: state, ..mem::zeroed() };
+            errno_result(rdma_init_qp_attr(self.id.raw.get(), &mut attr, &mut mask))?;
+            verbs_result(ibv_modify_qp(
+                self.qp.raw().get(),
+                &mut attr,
+                mask & !KERNEL_ONLY_ATTRIBUTES,
+            ))
+        }
+    }
+
+    /// Answers `RDMA_CM_EVENT_CONNECT_RESPONSE` with the RTU. INIT comes again, because only the
+    /// route has settled the partition.
+    pub fn establish(&self) -> io::Result<()> {
+        use ibv_qp_state::*;
+        [IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS]
+            .into_iter()
+            .try_for_each(|state| self.move_to(state))?;
+        // SAFETY: we hold the id.
+        errno_result(unsafe { rdma_establish(self.id.raw.get()) })
     }
 
     /// On soft-iWARP this blocks until TCP has connected. It may also raise SIGPIPE there, so it
     /// must run on a thread that takes no signals.
     pub fn connect(&self, params: ConnParams, private_data: &[u8]) -> io::Result<()> {
+        let (qp_num, srq) = (self.qp.qp_num(), self.qp.has_srq().into());
+        let mut params = rdma_conn_param { qp_num, srq, ..params.to_raw(private_data) };
         // SAFETY: we hold the id and its QP. The call copies the private data.
-        errno_result(unsafe { rdma_connect(self.id.raw.get(), &mut params.to_raw(private_data)) })
+        errno_result(unsafe { rdma_connect(self.id.raw.get(), &mut params) })
     }
 
     pub fn accept(&self, params: ConnParams, private_data: &[u8]) -> io::Result<()> {

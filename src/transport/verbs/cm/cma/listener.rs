@@ -11,9 +11,8 @@ use std::{
 };
 
 use super::{
-    Cma,
-    bind::TRIES_FOR_ANY_PORT,
-    connection::CmaConnection,
+    bind::{Binder, TRIES_FOR_ANY_PORT},
+    connection::{CmaConnection, Side},
     dispatcher::{Dispatcher, EventTarget},
     id::{CmaEvent, ConnParams, Id},
 };
@@ -40,21 +39,21 @@ pub struct CmaListener {
 }
 
 impl CmaListener {
-    pub fn new(cma: &Cma, port: u16, handler: &RequestHandler) -> Result<Self> {
+    pub fn new(binder: &Binder, port: u16, handler: &RequestHandler) -> Result<Self> {
         for _ in 0..if port == 0 { TRIES_FOR_ANY_PORT } else { 1 } {
-            match Self::try_new(cma, port, handler.clone()) {
+            match Self::try_new(binder, port, handler.clone()) {
                 Err(cause) if is_port_taken(&cause) => {
                     log::debug!(target: CONNECTION, "cannot listen on port {port}: {cause}");
                 }
-                outcome => return outcome.map_err(Error::lacking(Resource::Device, "listen")),
+                outcome => return outcome.map_err(binder.error(Resource::Device, "listen")),
             }
         }
         Err(Error::QualifierInUse)
     }
 
-    fn try_new(cma: &Cma, port: u16, handler: RequestHandler) -> io::Result<Self> {
-        let listener = Self { id: cma.bind(port)?, dispatcher: cma.dispatcher().clone() };
-        listener.dispatcher.register(&listener.id, EventTarget::Listener(handler, cma.tuning));
+    fn try_new(binder: &Binder, port: u16, handler: RequestHandler) -> io::Result<Self> {
+        let listener = Self { id: binder.bind(port)?, dispatcher: binder.dispatcher.clone() };
+        listener.dispatcher.register(&listener.id, EventTarget::Listener(handler, binder.tuning));
         listener.id.listen()?;
         Ok(listener)
     }
@@ -132,7 +131,7 @@ impl IncomingRequest for CmaRequest {
             qp,
             ConnParams { reads, ..self.params },
             &self.tuning,
-            Some(self.is_answered.clone()),
+            Side::Passive { is_answered: self.is_answered.clone() },
             handler,
         )?))
     }

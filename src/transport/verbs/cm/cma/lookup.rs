@@ -10,7 +10,10 @@ use crate::{
     error::{Error, Resource, Result},
     transport::{
         local_addr::{LocalAddr, unusable},
-        verbs::context::{device_name, devices_to_open, query_port},
+        verbs::{
+            context::{device_name, devices_to_open, query_port},
+            shortage::is_shortage,
+        },
     },
 };
 
@@ -65,10 +68,6 @@ pub fn find(parameters: &Parameters) -> Result<LocalPort> {
         ),
     };
     found.ok_or_else(|| unusable(place, why_not))
-}
-
-fn is_shortage(cause: &io::Error) -> bool {
-    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }
 
 fn rdma_cm_error(place: &str, cause: &io::Error) -> Error {

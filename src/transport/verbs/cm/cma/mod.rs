@@ -3,27 +3,28 @@
 mod bind;
 mod connection;
 mod dispatcher;
+mod failover;
 mod id;
 mod listener;
 mod lookup;
+mod outgoing;
 mod state;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc};
 
-use rdma_sys::ibv_qp_type;
+use dapl_cm::Gid;
 
 use self::{
-    connection::CmaConnection,
-    dispatcher::{Dispatcher, SharedDevice},
-    id::ConnParams,
-    listener::CmaListener,
+    bind::Binder, dispatcher::SharedDevice, failover::AddressWatch, listener::CmaListener,
+    outgoing::Outgoing,
 };
 use super::{Connection, ConnectionManager, IncomingRequest, ReadDepths};
 use crate::{
     config::{Parameters, Tuning},
-    error::{Error, Resource, Result},
+    error::Result,
     transport::{
-        Address, CmEvent, EventHandler, Listener, PrivateDataLimits, reject_prefix,
+        Address, CmEvent, DeviceFault, EventHandler, Fabric, Listener, PrivateDataLimits,
+        reject_prefix,
         verbs::{device::Port, qp::Qp, qp_type},
     },
 };
@@ -41,28 +42,37 @@ const IWARP_PRIVATE_DATA: PrivateDataLimits =
 
 pub struct Cma {
     port: Port,
-    address: SocketAddr,
-    qp_type: ibv_qp_type::Type,
-    tuning: Tuning,
-    shared: Arc<SharedDevice>,
+    gid: Gid,
+    binder: Binder,
+    _watch: AddressWatch,
+    /// Dropped last.
+    _shared: Arc<SharedDevice>,
 }
 
 impl Cma {
-    pub fn open(parameters: &Parameters, tuning: &Tuning) -> Result<Self> {
+    pub fn open(
+        parameters: &Parameters,
+        tuning: &Tuning,
+        on_fault: EventHandler<DeviceFault>,
+    ) -> Result<Self> {
         let local = lookup::find(parameters)?;
         let shared = SharedDevice::open(&local)?;
-        let port = Port::open(&shared.dispatcher.device, local.port)?;
+        let (dispatcher, address) = (shared.dispatcher.clone(), local.address);
+        let port = Port::open(&dispatcher.device, local.port)?;
+        let binder = Binder { dispatcher, address, qp_type: qp_type(parameters), tuning: *tuning };
+        // On RoCE the address has a GID of its own.
+        let gid = match address.ip() {
+            IpAddr::V4(ip) if port.fabric() == Fabric::Roce => ip.to_ipv6_mapped(),
+            IpAddr::V6(ip) if port.fabric() == Fabric::Roce => ip,
+            _ => port.gid(0).unwrap_or(Gid::UNSPECIFIED),
+        };
         Ok(Self {
             port,
-            address: local.address,
-            qp_type: qp_type(parameters),
-            tuning: *tuning,
-            shared,
+            gid,
+            _watch: AddressWatch::new(&binder, on_fault)?,
+            binder,
+            _shared: shared,
         })
-    }
-
-    fn dispatcher(&self) -> &Arc<Dispatcher> {
-        &self.shared.dispatcher
     }
 }
 
@@ -72,7 +82,11 @@ impl ConnectionManager for Cma {
     }
 
     fn address(&self) -> Address {
-        self.address.into()
+        self.binder.address.into()
+    }
+
+    fn gid(&self) -> Gid {
+        self.gid
     }
 
     fn private_data_limits(&self) -> PrivateDataLimits {
@@ -86,17 +100,9 @@ impl ConnectionManager for Cma {
         handler: EventHandler<CmEvent>,
     ) -> Result<Box<dyn Connection>> {
         if self.port.device.is_iwarp {
-            self.dispatcher().pool.start()?;
+            self.binder.dispatcher.pool.start()?;
         }
-        let id = self.bind_outgoing().map_err(Error::lacking(Resource::Qp, "get a local port"))?;
-        let params = ConnParams {
-            reads,
-            flow_control: 1,
-            retry_count: MAX_RETRIES,
-            rnr_retry_count: MAX_RETRIES,
-        };
-        let (dispatcher, id) = (self.dispatcher(), Arc::new(id));
-        Ok(Box::new(CmaConnection::new(dispatcher, id, qp, params, &self.tuning, None, handler)?))
+        Ok(Box::new(Outgoing::new(&self.binder, qp, reads, handler)?))
     }
 
     fn listen(
@@ -104,6 +110,6 @@ impl ConnectionManager for Cma {
         port: u16,
         handler: EventHandler<Box<dyn IncomingRequest>>,
     ) -> Result<Box<dyn Listener>> {
-        Ok(Box::new(CmaListener::new(self, port, &handler)?))
+        Ok(Box::new(CmaListener::new(&self.binder, port, &handler)?))
     }
 }

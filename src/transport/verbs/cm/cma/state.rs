@@ -35,6 +35,8 @@ pub enum Action {
     ResolveAddress,
     ResolveRoute,
     Connect,
+    /// Take the QP to RTS and send the RTU. The connection is then established.
+    Establish,
     Established,
     Rejected,
     Unreachable,
@@ -70,6 +72,7 @@ impl Stage {
                 (ResolvingRoute { attempt: attempt + 1 }, Action::ResolveRoute)
             }
             (Handshake, RDMA_CM_EVENT_ESTABLISHED) => (Established, Action::Established),
+            (Handshake, RDMA_CM_EVENT_CONNECT_RESPONSE) => (Established, Action::Establish),
             (_, RDMA_CM_EVENT_REJECTED) => (Ended, Action::Rejected),
             (
                 _,
