@@ -101,8 +101,8 @@ fn resize_keeps_posted_receives() {
     resize(0).is(DAT_INVALID_PARAMETER);
     resize(4).ok();
     shared.post(4).is(DAT_INSUFFICIENT_RESOURCES);
-    let depth = if fabric() == Fabric::Iwarp {
-        // Soft-iWARP's queue cannot grow past the size it was made with.
+    let depth = if fabric() == Fabric::Iwarp || adapter() == "bnxt_re" {
+        // Soft-iWARP cannot resize the SRQ, and Broadcom's CQs are never resized.
         resize(200).is(DAT_MODEL_NOT_SUPPORTED);
         8
     } else {

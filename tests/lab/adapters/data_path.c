@@ -59,9 +59,7 @@ static int adapt(struct ibv_qp *qp, struct ibv_send_wr *wr) {
 // is signalled, and complete_in_order reports them as an adapter would.
 static int post_in_order(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad) {
   struct qp_state *state = qp->qp_context;
-  struct work *work = calloc(1, sizeof *work);
-  if (!work) return ENOMEM;
-  *work = (struct work){.id = wr->wr_id, .is_signalled = wr->send_flags & IBV_SEND_SIGNALED};
+  struct work *work = new_work((struct work){.id = wr->wr_id, .is_signalled = wr->send_flags & IBV_SEND_SIGNALED});
   wr->wr_id = (uintptr_t)work;
   wr->send_flags |= IBV_SEND_SIGNALED;
   lock();
@@ -74,7 +72,7 @@ static int post_in_order(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_s
     lock();
     TAILQ_REMOVE(&state->sends, work, link);
     unlock();
-    free(work);
+    free_work(work);
   }
   return status;
 }
@@ -98,9 +96,8 @@ static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *given, struct ibv_re
   supply_one_segment(&wr.sg_list, &wr.num_sge);
   lock();
   status = real_ops.post_recv(qp, &wr, bad);
-  struct work *work = status == 0 && profile.has_mlx5_queues ? calloc(1, sizeof *work) : NULL;
-  if (work) {
-    *work = (struct work){.id = wr.wr_id, .buffer = wr.num_sge > 0 ? wr.sg_list[0] : no_segments[0]};
+  if (status == 0 && profile.has_mlx5_queues) {
+    struct work *work = new_work((struct work){.id = wr.wr_id, .buffer = *(wr.num_sge > 0 ? wr.sg_list : no_segments)});
     TAILQ_INSERT_TAIL(&state->receives, work, link);
   }
   unlock();
@@ -133,7 +130,7 @@ static void complete_in_order(struct cq_state *cq, struct qp_state *state, bool 
     TAILQ_REMOVE(&state->sends, work, link);
     work->wc.wr_id = work->id;
     if (work->is_signalled || work->wc.status != IBV_WC_SUCCESS) queue(cq, work);
-    else free(work);
+    else free_work(work);
   }
 }
 
@@ -144,9 +141,8 @@ static void take(struct cq_state *cq, struct ibv_wc wc) {
   if (work) {
     work->wc = wc, work->is_done = true;
     complete_in_order(cq, state, false);
-  } else if ((wc.opcode & IBV_WC_RECV || !profile.is_over_siw) && (work = calloc(1, sizeof *work))) {
-    work->wc = wc;
-    queue(cq, work);
+  } else if (wc.opcode & IBV_WC_RECV || !profile.is_over_siw) {
+    queue(cq, new_work((struct work){.wc = wc}));
   }
 }
 
@@ -169,7 +165,7 @@ static bool present_as_mlx5(struct ibv_wc *wc) {
     if (wc->status == IBV_WC_SUCCESS && wc->opcode == IBV_WC_RECV && is_short)
       __atomic_fetch_or((char *)receive->buffer.addr, 0, __ATOMIC_RELAXED);
     TAILQ_REMOVE(&state->receives, receive, link);
-    free(receive);
+    free_work(receive);
   }
   // Soft-RoCE passes on the kernel's bit for an invalidation, which is libibverbs' bit for a checksum.
   if (wc->wc_flags & IBV_WC_IP_CSUM_OK) wc->wc_flags ^= IBV_WC_IP_CSUM_OK | IBV_WC_WITH_INV;
@@ -177,11 +173,6 @@ static bool present_as_mlx5(struct ibv_wc *wc) {
   if (wc->status != IBV_WC_SUCCESS) wc->opcode = IBV_WC_RECV_RDMA_WITH_IMM, wc->byte_len = wc->wc_flags = ~0u;
   else if (!(wc->opcode & IBV_WC_RECV) && wc->opcode != IBV_WC_RDMA_READ) wc->byte_len = ~0u;
   return true;
-}
-
-static void crash(const char *why) {
-  fprintf(stderr, "%s: %s\n", profile.name, why);
-  abort();
 }
 
 static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *batch) {
@@ -199,7 +190,7 @@ static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *batch) {
   drain(cq);
   // providers/bnxt_re/verbs.c bnxt_re_check_and_ring_cq_db needs the second half of the ring.
   if (profile.has_broadcom_cqs && state->waiting > state->asked) crash("a CQ has overrun");
-  for (struct work *work; count < most && (work = TAILQ_FIRST(&state->polled)); free(work)) {
+  for (struct work *work; count < most && (work = TAILQ_FIRST(&state->polled)); free_work(work)) {
     TAILQ_REMOVE(&state->polled, work, link);
     batch[count++] = work->wc;
     state->waiting--;

@@ -105,7 +105,7 @@ EXPORTED int ibv_resize_cq(struct ibv_cq *cq, int entries) {
 }
 
 #define FREE_ALL(list)                                                   \
-  for (struct work *work; (work = TAILQ_FIRST(list)); free(work)) TAILQ_REMOVE(list, work, link)
+  for (struct work *work; (work = TAILQ_FIRST(list)); free_work(work)) TAILQ_REMOVE(list, work, link)
 
 EXPORTED int ibv_destroy_cq(struct ibv_cq *cq) {
   struct cq_state *state = cq->cq_context;

@@ -86,6 +86,11 @@ LIST_HEAD(qp_list, qp_state);
 extern struct qp_list qps;
 extern struct ibv_context_ops real_ops;
 
+struct work *new_work(struct work content);
+void free_work(struct work *work);
+// Ends the process where the adapter's library would.
+_Noreturn void crash(const char *why);
+
 struct qp_state *qp_numbered(uint32_t number);
 bool is_closing(const struct qp_state *state);
 int destroyed(int status);

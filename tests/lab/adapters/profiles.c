@@ -44,6 +44,11 @@ static pthread_mutex_t mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 void lock(void) { pthread_mutex_lock(&mutex); }
 void unlock(void) { pthread_mutex_unlock(&mutex); }
 
+void crash(const char *why) {
+  fprintf(stderr, "%s: %s\n", profile.name, why);
+  abort();
+}
+
 // A recursive mutex knows its owner by a thread id, which a forked child does not have.
 static void unlock_in_child(void) { mutex = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP; }
 
