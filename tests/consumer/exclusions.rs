@@ -126,7 +126,7 @@ const ON_PROFILES: &[(&str, &[&str], &str)] = &[
     ),
     (
         "adapter::limits_are_the_devices_own",
-        &["mlx5"],
+        &["mlx5", "bnxt_re"],
         "ibv_devinfo asks by a call that the profile leaves alone",
     ),
     (RMRS_ARE_MRS, &["mlx5", "irdma"], "its RMRs are windows"),
