@@ -350,13 +350,14 @@ fn irdma_iwarp_ends_its_wait_when_the_close_has_ended() {
 }
 
 fn lossy_connects_again_after_a_stale_reject_and_keeps_its_receives() {
+    set_variable("DAPL_DBG_TYPE", "0x8");
     let (client, server) = sides();
     client.ep.recv(client.buffer.at(0..64), 1).ok();
     let listener = server.ia.listen();
     let request = client.ask(&listener, b"the same data");
     assert!(request.private_data().starts_with(b"the same data"));
     establish(&client, request, &server);
-    logged_once(&["warning", "still had our queue pair's number on record"]);
+    logged_once(&["still had our queue pair's number on record"]);
     assert_eq!(client.ep.query().local_port_qual, server.ep.query().remote_port_qual);
     server.ep.send(server.buffer.put(0, b"for the early receive"), 2).ok();
     client.receives.completes(1, 21);

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     error::{Resource, Result},
+    logging::CONNECTION,
     transport::{
         Address, CmEvent, EventHandler,
         verbs::{
@@ -89,7 +90,7 @@ fn try_again(tries: &Weak<Mutex<Tries>>) {
     let mut locked = tries.lock();
     let Some(template) = locked.template.take() else { return };
     let Some((peer, private_data)) = &template.request else { return };
-    log::warn!("{peer} still had our queue pair's number on record; connecting once more");
+    log::debug!(target: CONNECTION, "{peer} still had our queue pair's number on record; connecting once more");
     let started = match template.open(None) {
         Ok(second) => locked.current.insert(second).connect(*peer, private_data),
         Err(_) => Err(CmEvent::Refused),
