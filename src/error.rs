@@ -162,6 +162,23 @@ pub enum EpState {
     Disconnected,
 }
 
+impl EpState {
+    /// DAT's name, without `DAT_EP_STATE_`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unconnected => "UNCONNECTED",
+            Self::Reserved => "RESERVED",
+            Self::PassiveConnectionPending => "PASSIVE_CONNECTION_PENDING",
+            Self::TentativeConnectionPending => "TENTATIVE_CONNECTION_PENDING",
+            Self::ActiveConnectionPending => "ACTIVE_CONNECTION_PENDING",
+            Self::CompletionPending => "COMPLETION_PENDING",
+            Self::Connected => "CONNECTED",
+            Self::DisconnectPending => "DISCONNECT_PENDING",
+            Self::Disconnected => "DISCONNECTED",
+        }
+    }
+}
+
 /// What has run out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resource {

@@ -10,6 +10,7 @@ mod error;
 mod ffi;
 mod handle;
 mod logging;
+mod stat;
 mod sync;
 mod sys;
 mod transport;

@@ -48,6 +48,8 @@ pub enum Command {
     Doctor(InspectArgs),
     /// Print dat.conf lines for this node, add or remove them, or move stock entries to daplrs
     Conf(ConfArgs),
+    /// Show what daplrs is doing inside a running process, and what holds it up
+    Stat(crate::stat::StatArgs),
     /// Print the manual page, or the completions for a shell
     Generate {
         /// What to print

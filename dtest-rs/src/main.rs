@@ -20,6 +20,7 @@ mod probe;
 mod registry;
 mod report;
 mod run;
+mod stat;
 #[allow(unsafe_code)]
 mod sys;
 
@@ -36,6 +37,7 @@ fn main() -> ExitCode {
         Some(Command::List(args)) => list::main(&args),
         Some(Command::Doctor(args)) => Ok(doctor::main(&args)),
         Some(Command::Conf(args)) => conf::main(&args).map(|()| true),
+        Some(Command::Stat(args)) => stat::main(&args).map(|()| true),
         Some(Command::Generate { what }) => manual::main(what).map(|()| true),
         Some(Command::Probe) => probe::main().map(|()| true),
     };

@@ -5,7 +5,7 @@
 
 use std::{
     fs::File,
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind, IsTerminal, Write},
     os::fd::AsFd,
     sync::{
         OnceLock,
@@ -19,6 +19,7 @@ use crate::sys;
 
 static STDOUT: OnceLock<File> = OnceLock::new();
 static INTACT: AtomicBool = AtomicBool::new(true);
+static HAS_READER: AtomicBool = AtomicBool::new(true);
 
 pub fn claim_stdout() {
     if let Ok(copy) = io::stdout().as_fd().try_clone_to_owned() {
@@ -32,11 +33,21 @@ pub fn is_intact() -> bool {
     INTACT.load(Relaxed)
 }
 
+/// Whether every write so far has succeeded.
+pub fn has_reader() -> bool {
+    HAS_READER.load(Relaxed)
+}
+
+pub fn is_terminal() -> bool {
+    STDOUT.get().is_some_and(File::is_terminal)
+}
+
 pub fn bytes(bytes: &[u8]) {
     let written = match STDOUT.get() {
         Some(mut file) => file.write_all(bytes),
         None => io::stdout().write_all(bytes),
     };
+    HAS_READER.fetch_and(written.is_ok(), Relaxed);
     if let Err(error) = written
         && error.kind() != ErrorKind::BrokenPipe
         && INTACT.swap(false, Relaxed)

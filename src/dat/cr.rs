@@ -1,12 +1,13 @@
 //! Connection requests. A call that fails leaves its request as it was.
 #![forbid(unsafe_code)]
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use rustix_futex_sync::Mutex;
 
 use super::{
     counters::IaCounter,
+    describe::{Description, milliseconds_since, name},
     ep::Ep,
     event::Opaque,
     ia::{Ia, Owner},
@@ -24,6 +25,7 @@ use crate::{
 pub struct Cr<T: Transport> {
     header: Header<T>,
     qualifier: u64,
+    arrival: Instant,
     peer: SockAddr,
     peer_port: u16,
     private_data: PrivateDataBuffer,
@@ -62,6 +64,7 @@ impl<T: Transport> Cr<T> {
         ia.create_object(Kind::Cr, |header, _| Self {
             header,
             qualifier,
+            arrival: Instant::now(),
             peer: peer.host_to_c(),
             peer_port: peer.port(),
             private_data,
@@ -134,6 +137,18 @@ impl<T: Transport> Object for Cr<T> {
 
     fn header(&self) -> &Header<T> {
         &self.header
+    }
+
+    fn describe(&self, description: &mut Description<'_>) {
+        let state = description.lock(self.handle(), || self.state.try_lock());
+        if let Some(request) = state.as_ref().and_then(|state| state.request.as_ref()) {
+            description.adapter.connection_requests.push(daplrs_stat::ConnectionRequest {
+                handle: name(self.handle()),
+                peer: request.peer().to_string(),
+                qualifier: self.qualifier,
+                pending_ms: milliseconds_since(self.arrival),
+            });
+        }
     }
 
     fn release(&self) {

@@ -108,6 +108,20 @@ pub enum Opcode {
 }
 
 impl Opcode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Send | Self::SendUd => "send",
+            Self::Receive | Self::ReceiveUd => "receive",
+            Self::Write => "RDMA write",
+            Self::Read => "RDMA read",
+            Self::WriteImmediate => "RDMA write with immediate",
+            Self::FetchAdd => "fetch-and-add",
+            Self::CompareSwap => "compare-and-swap",
+            Self::Bind => "RMR bind",
+            Self::Nop => "graceful disconnect",
+        }
+    }
+
     /// What an endpoint reports for this.
     #[inline(always)]
     pub fn on_endpoint(self, is_datagram: bool) -> Self {
@@ -129,6 +143,21 @@ pub enum ConnectionEvent {
     Broken,
     TimedOut,
     Unreachable,
+}
+
+impl ConnectionEvent {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Established => "DAT_CONNECTION_EVENT_ESTABLISHED",
+            Self::PeerRejected => "DAT_CONNECTION_EVENT_PEER_REJECTED",
+            Self::NonPeerRejected => "DAT_CONNECTION_EVENT_NON_PEER_REJECTED",
+            Self::AcceptCompletionError => "DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR",
+            Self::Disconnected => "DAT_CONNECTION_EVENT_DISCONNECTED",
+            Self::Broken => "DAT_CONNECTION_EVENT_BROKEN",
+            Self::TimedOut => "DAT_CONNECTION_EVENT_TIMED_OUT",
+            Self::Unreachable => "DAT_CONNECTION_EVENT_UNREACHABLE",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

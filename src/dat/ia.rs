@@ -9,6 +9,7 @@ use std::{
     },
 };
 
+use daplrs_stat::Adapter;
 use enum_map::Enum;
 use rustc_hash::FxHashMap;
 use rustix_futex_sync::{MappedRwLockReadGuard, Mutex};
@@ -16,6 +17,7 @@ use rustix_futex_sync::{MappedRwLockReadGuard, Mutex};
 use super::{
     CloseMode,
     counters::{Counters, IaCounter},
+    describe::Description,
     evd::{Evd, EvdFlags},
     event::{AsyncEvent, Event},
     keys::KeyOwners,
@@ -26,6 +28,7 @@ use crate::{
     error::{Conflict, Error, Result, Role, ensure},
     handle::{Handle, Kind, Table},
     logging::ADAPTER,
+    stat::{Describe, LockWait, Publication},
     sys::{SockAddr, TimerThread},
     transport::{Address, Attributes, DeviceFault, EventHandler, Features, Limits, Transport},
 };
@@ -77,6 +80,7 @@ pub struct Ia<T: Transport> {
     /// Held while an endpoint's last events are queued, so that two EVDs show one order of ends.
     pub(super) last_events: Mutex<()>,
     counting: AtomicBool,
+    publication: Mutex<Option<Publication>>,
 }
 
 struct Owned<T: Transport> {
@@ -159,11 +163,13 @@ impl<T: Transport> Ia<T> {
                 polled_evds: Mutex::default(),
                 last_events: Mutex::default(),
                 counting: AtomicBool::new(false),
+                publication: Mutex::default(),
             })
         })?;
         this.get_or_init(|| Arc::downgrade(&ia));
         ia.choose_async_evd(async_evd)
             .or_else(|error| ia.close(CloseMode::Abrupt).and(Err(error)))?;
+        *ia.publication.lock() = Publication::new(Arc::<Self>::downgrade(&ia));
         Ok(ia)
     }
 
@@ -194,6 +200,7 @@ impl<T: Transport> Ia<T> {
             ensure(mode == CloseMode::Abrupt || !in_use, Error::InvalidState(Conflict::IaInUse))?;
             objects.take().ok_or(CLOSED)?
         };
+        drop(self.publication.lock().take());
         self.handle.retire(|| ());
         self.async_evd.take();
         for kind in (0..Kind::LENGTH).map(Kind::from_usize) {
@@ -330,5 +337,25 @@ impl<T: Transport> Ia<T> {
         {
             owned.owner = owner;
         }
+    }
+}
+
+impl<T: Transport> Describe for Ia<T> {
+    fn describe(&self, wait: &mut LockWait) -> Option<Adapter> {
+        let adapter = self.attributes().ok().map(|attributes| Adapter {
+            name: self.entry.name.to_string_lossy().into_owned(),
+            device: attributes.device.clone(),
+            fabric: attributes.fabric.name().into(),
+            address: self.address.to_string(),
+            ..Adapter::default()
+        })?;
+        let mut description = Description { adapter, wait };
+        let owned = description.lock(self.handle, || self.objects.try_lock());
+        let all = owned.iter().flat_map(|owned| owned.iter()).flat_map(FxHashMap::values);
+        let mut objects: Vec<_> = all.map(|owned| owned.object.clone()).collect();
+        drop(owned);
+        objects.sort_by_key(|object| object.handle().id());
+        objects.iter().for_each(|object| object.describe(&mut description));
+        Some(description.adapter)
     }
 }

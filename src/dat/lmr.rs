@@ -12,6 +12,7 @@ use std::{
 use bitflags::bitflags;
 
 use super::{
+    describe::Description,
     ia::Ia,
     keys::{Extent, Key},
     object::{Header, InUse, Object, Releasable},
@@ -159,6 +160,12 @@ impl<T: Transport> Object for Lmr<T> {
 
     fn header(&self) -> &Header<T> {
         &self.header
+    }
+
+    fn describe(&self, description: &mut Description<'_>) {
+        let (memory, range) = (&mut description.adapter.memory, &self.extent.range);
+        memory.lmrs += 1;
+        memory.bytes += range.end - range.start;
     }
 
     fn release(&self) {

@@ -12,6 +12,7 @@
 pub mod cno;
 pub mod counters;
 pub mod cr;
+mod describe;
 pub mod ep;
 pub mod evd;
 pub mod event;

@@ -5,7 +5,7 @@ use std::{ops::Deref, sync::Arc};
 
 use rustix_futex_sync::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
 
-use super::ia::Ia;
+use super::{describe::Description, ia::Ia};
 use crate::{
     error::{Error, Result},
     handle::{Handle, Kind, RawHandle, Tag},
@@ -68,6 +68,10 @@ pub trait Object: Send + Sync + 'static {
 
     /// The IA's counters were started or stopped.
     fn update_counting(&self) {}
+
+    /// Adds the object to what `dtest-rs stat` shows. It changes nothing, and takes each lock through
+    /// [`Description::lock`].
+    fn describe(&self, _: &mut Description<'_>) {}
 
     fn handle(&self) -> Handle {
         self.header().handle

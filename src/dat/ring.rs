@@ -20,7 +20,7 @@ use crate::{
         AtomicU32, AtomicU64,
         Ordering::{Acquire, Relaxed, Release},
     },
-    transport::{CompletionFlags, Transport},
+    transport::{CompletionFlags, Remote, Transport},
 };
 
 /// What must be remembered of an operation for its event.
@@ -49,6 +49,13 @@ struct RingSlot {
     opcode_and_flags: AtomicU32,
 }
 
+/// A [`Remote`], kept only for the log of a failure.
+#[derive(Default)]
+struct RemoteSlot {
+    address: AtomicU64,
+    key: AtomicU32,
+}
+
 const OPCODE_SHIFT: u32 = 16;
 const FLAGS_MASK: u32 = (1 << OPCODE_SHIFT) - 1;
 
@@ -74,6 +81,8 @@ pub struct WorkRing<T: Transport> {
     tail: AtomicU32,
     /// There are `mask + 1`.
     slots: Box<[RingSlot]>,
+    /// As many, in a ring of requests.
+    remotes: Box<[RemoteSlot]>,
     mask: u32,
 }
 
@@ -88,9 +97,6 @@ pub enum QueueKind {
 impl<T: Transport> WorkRing<T> {
     pub fn new(id_prefix: u64, kind: QueueKind, depth: u32, ep: &Ep<T>) -> Result<Self> {
         let size = (depth + u32::from(kind == QueueKind::Requests)).next_power_of_two();
-        let mut slots = Vec::new();
-        slots.try_reserve_exact(size as usize)?;
-        slots.resize_with(size as usize, RingSlot::default);
         Ok(Self {
             id_prefix,
             ep_handle: ep.handle(),
@@ -101,7 +107,8 @@ impl<T: Transport> WorkRing<T> {
             depth,
             head: AtomicU32::new(0),
             tail: AtomicU32::new(0),
-            slots: slots.into(),
+            slots: blank(size)?,
+            remotes: blank(if kind == QueueKind::Requests { size } else { 0 })?,
             mask: size - 1,
         })
     }
@@ -121,6 +128,26 @@ impl<T: Transport> WorkRing<T> {
         slot.opcode_and_flags.store((work.opcode as u32) << OPCODE_SHIFT | work.flags.0, Relaxed);
         self.head.store(head.wrapping_add(1), Release);
         Ok(self.id_prefix | u64::from(head))
+    }
+
+    /// Follows `record` for an RDMA write, an RDMA read or an atomic.
+    #[inline(always)]
+    pub fn record_remote(&self, number: u32, remote: Remote) {
+        if let Some(slot) = self.remotes.get((number & self.mask) as usize) {
+            slot.address.store(remote.address, Relaxed);
+            slot.key.store(remote.key, Relaxed);
+        }
+    }
+
+    /// The place in the peer's memory that an operation names, if it names one.
+    pub fn remote(&self, number: u32) -> Option<Remote> {
+        use Opcode::*;
+        let has_one = matches!(
+            self.get(number).opcode,
+            Write | WriteImmediate | Read | FetchAdd | CompareSwap
+        );
+        let slot = self.remotes.get((number & self.mask) as usize).filter(|_| has_one)?;
+        Some(Remote { address: slot.address.load(Relaxed), key: slot.key.load(Relaxed) })
     }
 
     /// Forgets the newest operation, which the transport has refused.
@@ -188,6 +215,13 @@ impl<T: Transport> WorkRing<T> {
         // SAFETY: there are `mask + 1` slots.
         unsafe { self.slots.get_unchecked((number & self.mask) as usize) }
     }
+}
+
+fn blank<S: Default>(count: u32) -> Result<Box<[S]>> {
+    let mut slots = Vec::new();
+    slots.try_reserve_exact(count as usize)?;
+    slots.resize_with(count as usize, S::default);
+    Ok(slots.into())
 }
 
 impl RingSlot {

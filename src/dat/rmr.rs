@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use rustix_futex_sync::Mutex;
 
 use super::{
+    describe::Description,
     ep::Ep,
     keys::{Extent, Key},
     lmr::{Lmr, Privileges},
@@ -166,6 +167,10 @@ impl<T: Transport> Object for Rmr<T> {
 
     fn header(&self) -> &Header<T> {
         &self.header
+    }
+
+    fn describe(&self, description: &mut Description<'_>) {
+        description.adapter.memory.rmrs += 1;
     }
 
     fn release(&self) {

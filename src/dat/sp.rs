@@ -8,6 +8,7 @@ use rustix_futex_sync::Mutex;
 use super::{
     counters::IaCounter,
     cr::Cr,
+    describe::{Description, name},
     ep::Ep,
     evd::{Evd, EvdFlags},
     event::{Event, Opaque},
@@ -147,7 +148,7 @@ impl<T: Transport> Sp<T> {
         let mut state = self.state.lock();
         ensure(!self.header.is_closed(), Error::FREED)?;
         let listener = ia.transport()?.listen(port, handler)?;
-        log::debug!(target: CONNECTION, "listening on {}", ia.address.with_port(listener.port()));
+        log::info!(target: CONNECTION, "listening on {}", ia.address.with_port(listener.port()));
         ia.counters.add(IaCounter::CmListen, 1);
         let qualifier = qualifier.unwrap_or(qualifier::of_port(ia.manager, listener.port()));
         // A CSP's qualifier is the port that its consumer named, whatever port the manager took.
@@ -171,7 +172,9 @@ impl<T: Transport> Sp<T> {
         let peer = request.peer();
         self.header.ia.counters.add(IaCounter::SpCr, 1);
         match self.deliver_request(&mut Some(request)) {
-            Ok(()) => log::debug!(target: CONNECTION, "{peer} asks to connect"),
+            Ok(()) => {
+                log::info!(target: CONNECTION, "{peer} asks to connect to qualifier {}", self.qualifier())
+            }
             Err(Error::FREED) => {}
             Err(_) => log::warn!(
                 "refused {peer} on qualifier {}: the CR EVD is full, or the RSP is used up",
@@ -221,6 +224,14 @@ impl<T: Transport> Object for Sp<T> {
 
     fn header(&self) -> &Header<T> {
         &self.header
+    }
+
+    fn describe(&self, description: &mut Description<'_>) {
+        description.adapter.service_points.push(daplrs_stat::ServicePoint {
+            handle: name(self.handle()),
+            qualifier: self.qualifier(),
+            evd: name(self.evd),
+        });
     }
 
     fn release(&self) {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use rustix_futex_sync::lock_api::MutexGuard;
 
 use super::{
+    describe::{Description, name},
     evd::Evd,
     event::AsyncEvent,
     ia::Ia,
@@ -242,6 +243,17 @@ impl<T: Transport> Object for Srq<T> {
 
     fn header(&self) -> &Header<T> {
         &self.header
+    }
+
+    fn describe(&self, description: &mut Description<'_>) {
+        let state = description.lock(self.handle(), || self.state.try_lock());
+        if let Some(Some(inner)) = state.as_deref() {
+            description.adapter.srqs.push(daplrs_stat::Srq {
+                handle: name(self.handle()),
+                depth: inner.caps.depth,
+                outstanding: inner.posted(),
+            });
+        }
     }
 
     fn release(&self) {

@@ -80,6 +80,11 @@ impl<V, R: Borrow<RawSpinLock>> SpinLock<V, R> {
         unsafe { self.locked_by(self.raw.borrow().lock()) }
     }
 
+    pub fn try_lock(&self) -> Option<SpinGuard<'_, V>> {
+        // SAFETY: the guard is of this lock.
+        self.raw.borrow().try_lock().map(|raw| unsafe { self.locked_by(raw) })
+    }
+
     /// # Safety
     /// `raw` is a guard of this lock's `RawSpinLock`.
     #[inline(always)]

@@ -32,6 +32,7 @@ use std::{
 
 pub use address::Address;
 pub use attributes::{Attributes, Fabric, Features, Limits, PrivateDataLimits};
+pub use daplrs_stat::Hold;
 pub use rdma_types::{
     Access, CompletionFlags, ConsumerRange, Destination, Operation, Outcome, QpCaps, QueueCaps,
     Remote, SendWr, Sge, Sgl, Status, total_length,
@@ -239,6 +240,10 @@ pub trait ConnectedQp: Send + Sync + 'static {
 
     /// False for an unreliable connected queue pair.
     fn is_reliable(&self) -> bool;
+
+    /// Why the transport holds this connection's traffic back, if it does. It changes nothing and does
+    /// not block: `None` if it would have to wait for a lock.
+    fn holds(&self) -> Option<Vec<Hold>>;
 
     /// Starts connecting to an address from [`Address::peer_at`], and does not block.
     /// The caller keeps the deadline. An attempt that fails

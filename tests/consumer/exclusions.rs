@@ -159,6 +159,11 @@ pub fn reason(test: &str) -> Option<&'static str> {
     if changes_the_system(test) && !in_guest() {
         return Some("it changes the system, so it runs only in the guest");
     }
+    if test == "stat::only_the_same_user_and_root_get_an_answer"
+        && !rustix::process::geteuid().is_root()
+    {
+        return Some("only root can act as other users");
+    }
     if lacks_profile(test) {
         return Some("it needs another profile of tests/lab/adapters");
     }

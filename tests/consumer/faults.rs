@@ -141,9 +141,15 @@ fn a_stale_key_breaks_the_connection_and_the_log_says_where() {
     let (host, port) =
         (fabric().address().to_string(), format!("{}{port} ", manager().pick(":", ":", "port ")));
     ok!(dat_lmr_free(*server.buffer.lmr));
-    assert_unreadable(&client, server.buffer.remote(0..8));
+    let stale = server.buffer.remote(16..24);
+    assert_unreadable(&client, stale);
     server.sees_the_end();
-    assert_ne!(times_logged(&["error", "RDMA read", &host, &port]), 0);
+    let access =
+        format!("key {:#x}, address {:#x}, 8 bytes", stale.rmr_context, stale.virtual_address);
+    assert_ne!(times_logged(&["error", "RDMA read", &host, &port, &access]), 0);
+    if fabric() == Fabric::Tcp {
+        logged_once(&["refused the peer's RDMA read", &access]);
+    }
 }
 
 fn one_thread_waits_on_a_cno_and_another_on_its_evd() {

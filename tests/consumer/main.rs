@@ -41,6 +41,7 @@ mod placement;
 mod places;
 mod service_points;
 mod shared_queues;
+mod stat;
 mod threads;
 mod transfers;
 mod unreliable;
@@ -60,6 +61,7 @@ fn main() -> ExitCode {
         example,
         faults,
         demands,
+        stat,
         adapter,
         arguments,
         places,

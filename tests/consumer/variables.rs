@@ -1,6 +1,10 @@
 //! The `DAPL_*` variables, and the log.
 
-use std::process::{self, Command};
+use std::{
+    fs,
+    process::{self, Command},
+    time::SystemTime,
+};
 
 use support::*;
 
@@ -14,6 +18,7 @@ tests![
     ib_mtu_lowers_the_reported_mtu,
     cm_tos_marks_outgoing_connections,
     each_bit_of_the_mask_logs_its_topic_to_standard_error,
+    the_log_can_go_to_a_file_of_each_process,
     a_run_without_faults_logs_nothing,
 ];
 
@@ -133,6 +138,7 @@ fn cm_tos_marks_outgoing_connections() {
 
 /// The runner fails any test that writes to standard output.
 fn each_bit_of_the_mask_logs_its_topic_to_standard_error() {
+    let start = SystemTime::now();
     let lines_with = |variable, mask| {
         set_variable("DAPL_DBG_TYPE", "0");
         set_variable(variable, mask);
@@ -148,19 +154,47 @@ fn each_bit_of_the_mask_logs_its_topic_to_standard_error() {
         log().split_off(before)
     };
     assert_eq!(lines_with("DAPL_DBG_TYPE", "0"), "");
-    let (host, pid) =
-        (std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap(), process::id());
+    let (host, pid) = (fs::read_to_string("/proc/sys/kernel/hostname").unwrap(), process::id());
     let ending = format!(" [{}:{pid}]", host.trim());
     for mask in ["0x1", "0x4", "0x8", "0x10", "0x20", "0x100"] {
         let lines = lines_with("DAPL_DBG_TYPE", mask);
         assert_ne!(lines, "", "mask {mask}");
         for line in lines.lines() {
             assert!(line.starts_with("daplrs: ") && line.ends_with(&ending), "{line}");
+            let time = line.rsplit(['[', ']']).nth(3).map(humantime::parse_rfc3339);
+            assert!((start..SystemTime::now()).contains(&time.unwrap().unwrap()), "{line}");
             assert_eq!(line.starts_with("daplrs: error: "), mask == "0x1", "{line}");
         }
     }
-    assert!(lines_with("DAPL_DBG_LEVEL", "0x100").contains("pz_create"));
+    assert!(lines_with("DAPL_DBG_TYPE", "0x4").contains("streams DTO"));
+    let events = lines_with("DAPL_DBG_TYPE", "0x8");
+    assert!(events.lines().any(|line| line.contains(" with ") && line.contains("EVENT_BROKEN")));
+    assert!(lines_with("DAPL_DBG_LEVEL", "0x100").contains("dat_pz_create"));
     assert_eq!(lines_with("DAPL_DBG_DEST", "0"), "");
+}
+
+fn the_log_can_go_to_a_file_of_each_process() {
+    let folder = runner::scratch("logs");
+    fs::create_dir(&folder).unwrap();
+    let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
+    let file = |start: &str| folder.join(format!("{start}.{}.{}", host.trim(), process::id()));
+    let open_with = |prefix: &str| {
+        set_variable("DAPLRS_LOG_FILE", folder.join(prefix).to_str().unwrap());
+        drop(Ia::open());
+    };
+    open_with("quiet");
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+
+    set_variable("DAPL_DBG_TYPE", "0x20");
+    ["job", "job", ""].into_iter().for_each(open_with);
+    let opens = |start| fs::read_to_string(file(start)).unwrap().matches(ENTRY).count();
+    assert_eq!((opens("job"), opens("daplrs"), log()), (2, 1, String::new()));
+
+    // Where the file cannot be written, standard error gets the lines and one warning.
+    std::os::unix::fs::symlink(file("job"), file("link")).unwrap();
+    ["missing/job", "link"].into_iter().for_each(open_with);
+    logged_once(&["warning: cannot log to ", "missing/job.", "No such file"]);
+    assert_eq!((times_logged(&[ENTRY, " is "]), opens("job")), (2, 2));
 }
 
 fn a_run_without_faults_logs_nothing() {

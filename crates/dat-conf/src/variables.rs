@@ -74,8 +74,12 @@ variables! {
     DAPL_DBG_DEST = 1, 0..=3, "Where the log goes: 0 nowhere, 1 standard error, 2 syslog, 3 both";
 }
 
-/// The one variable that holds a name: the network interface whose IPv4 address is scm's IA address.
+/// The network interface whose IPv4 address is scm's IA address.
 pub const DAPL_SCM_NETDEV: &str = "DAPL_SCM_NETDEV";
+/// `off` keeps the process from answering `dtest-rs stat`.
+pub const DAPLRS_STAT: &str = "DAPLRS_STAT";
+/// The start of the path of a file that takes the place of standard error for the log.
+pub const DAPLRS_LOG_FILE: &str = "DAPLRS_LOG_FILE";
 
 impl Variable {
     /// The value that `text` gives this variable. `None` if it is no number, or is out of range.

@@ -144,6 +144,16 @@ pub fn crc_matches(frame: &[u8]) -> bool {
 }
 
 impl Frame {
+    /// The receiver's memory that this frame asks to read or write, and how many bytes of it.
+    pub fn access(&self) -> Option<(TaggedAddr, usize)> {
+        match self.message {
+            Message::Write(sink) => Some((sink, self.length)),
+            Message::ReadRequest { source, length, .. } => Some((source, length as usize)),
+            Message::AtomicRequest { target, .. } => Some((target, size_of::<u64>())),
+            _ => None,
+        }
+    }
+
     /// `bytes` holds the whole frame, or at least [`MAX_HEADER`] bytes of it.
     #[inline]
     pub fn parse(bytes: &[u8]) -> Result<Self, Cause> {

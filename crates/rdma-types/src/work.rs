@@ -139,6 +139,19 @@ impl<W> Operation<'_, W> {
         )
     }
 
+    /// The place in the peer's memory that it reads or writes.
+    #[inline(always)]
+    pub fn remote(&self) -> Option<Remote> {
+        match *self {
+            Self::Write(at)
+            | Self::WriteImmediate(at, _)
+            | Self::Read(at)
+            | Self::FetchAdd(at, _)
+            | Self::CompareSwap { at, .. } => Some(at),
+            _ => None,
+        }
+    }
+
     /// Whether it uses up one of the peer's receives.
     pub fn uses_receive(&self) -> bool {
         matches!(

@@ -19,6 +19,7 @@ use rustix_futex_sync::Mutex;
 
 use self::{agent::Agents, wait::Waiters};
 use super::{
+    describe::{Description, name},
     evd::Evd,
     ia::Ia,
     object::{Header, Object, Releasable},
@@ -161,6 +162,13 @@ impl<T: Transport> Object for Cno<T> {
 
     fn header(&self) -> &Header<T> {
         &self.header
+    }
+
+    fn describe(&self, description: &mut Description<'_>) {
+        if let Some(waiters) = description.lock(self.handle(), || self.waiters.try_lock()) {
+            let cno = daplrs_stat::Cno { handle: name(self.handle()), waiters: waiters.count };
+            description.adapter.cnos.push(cno);
+        }
     }
 
     fn release(&self) {

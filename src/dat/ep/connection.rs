@@ -1,7 +1,10 @@
 //! The calls that begin and end a connection.
 #![forbid(unsafe_code)]
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{
     Ep, EpInner, Peer, WorkQueues,
@@ -50,7 +53,7 @@ impl<T: Transport> Ep<T> {
         let phase = Phase::Connecting { deadline: deadline(timeout) };
         let qp = self.begin_attempt(inner, None, Some(Peer { address: host, qualifier }), phase)?;
 
-        log::debug!(target: CONNECTION, "EP {:p}: connecting to {host}", self.raw());
+        log::info!(target: CONNECTION, "EP {:p}: connecting to {host}", self.raw());
         ia.counters.add(IaCounter::CmReqTx, 1);
         let started = qp.connect(host, private_data);
         inner.local_qualifier = qp.local_port().into();
@@ -124,6 +127,7 @@ impl<T: Transport> Ep<T> {
         ensure_spare()?;
         self.header.ia.timer.start()?;
         inner.attempt += 1;
+        inner.attempt_start = Some(Instant::now());
         *self.flush_deadline.lock() = None;
         let queues = self.open_queues(inner, request)?;
         let qp = queues.requests.qp.clone();

@@ -107,7 +107,12 @@ impl<T: Transport> Ep<T> {
         event: CmEvent,
     ) {
         let (ia, ep) = (&self.header.ia, self.handle());
-        log::debug!(target: CONNECTION, "EP {:p}: resolving {peer} gives {event:?}", self.raw());
+        let outcome = match event {
+            CmEvent::Resolved { .. } => "has succeeded",
+            CmEvent::Rejected(_) | CmEvent::Refused => "was rejected",
+            _ => "has failed",
+        };
+        log::info!(target: CONNECTION, "EP {:p}: resolving {peer} {outcome}", self.raw());
         if let CmEvent::Unreachable(why) | CmEvent::Broken(why) = &event {
             log::error!("resolving the address of {peer}: {why}");
         }

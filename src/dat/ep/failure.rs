@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::{Ep, EpInner, machine::Input};
 use crate::{
     dat::event::Opcode,
-    transport::{Address, CmEvent, Status, Transport},
+    transport::{Address, CmEvent, Remote, Status, Transport},
 };
 
 /// How long a flush that we did not ask for may precede the event that gives its reason.
@@ -17,31 +17,37 @@ const FLUSH_GRACE: Duration = Duration::from_secs(1);
 pub struct Failure {
     opcode: Opcode,
     status: Status,
+    /// The place in the peer's memory, and the length.
+    access: Option<(Remote, u32)>,
 }
 
 impl Failure {
     /// A UD endpoint has no `peer`.
     pub fn log(self, peer: Option<Address>) {
-        let what = match self.opcode {
-            Opcode::Send | Opcode::SendUd => "send to",
-            Opcode::Receive | Opcode::ReceiveUd => "receive from",
-            Opcode::Write => "RDMA write to",
-            Opcode::Read => "RDMA read from",
-            Opcode::WriteImmediate => "RDMA write with immediate to",
-            Opcode::FetchAdd => "fetch-and-add on",
-            Opcode::CompareSwap => "compare-and-swap on",
-            Opcode::Bind => "RMR bind for",
-            Opcode::Nop => "graceful disconnect from",
+        let preposition = match self.opcode {
+            Opcode::Send | Opcode::SendUd | Opcode::Write | Opcode::WriteImmediate => "to",
+            Opcode::Receive | Opcode::ReceiveUd | Opcode::Read | Opcode::Nop => "from",
+            Opcode::FetchAdd | Opcode::CompareSwap => "on",
+            Opcode::Bind => "for",
         };
+        let access = self.access.map_or(String::new(), |(Remote { key, address }, length)| {
+            format!(" (key {key:#x}, address {address:#x}, {length} bytes)")
+        });
+        let (what, why) = (self.opcode.name(), self.status.describe());
         let peer = peer.map_or("a UD peer".into(), |peer| peer.to_string());
-        log::error!("{what} {peer} failed: {}", self.status.describe());
+        log::error!("{what} {preposition} {peer} failed: {why}{access}");
     }
 }
 
 impl<T: Transport> Ep<T> {
     /// Records that a transfer has failed. Only the first failure is kept.
-    pub(in crate::dat) fn note_failure(&self, opcode: Opcode, status: Status) {
-        self.failure.lock().get_or_insert(Failure { opcode, status });
+    pub(in crate::dat) fn note_failure(
+        &self,
+        opcode: Opcode,
+        status: Status,
+        access: Option<(Remote, u32)>,
+    ) {
+        self.failure.lock().get_or_insert(Failure { opcode, status, access });
         self.header.ia.timer.schedule(Instant::now(), self.weak());
     }
 

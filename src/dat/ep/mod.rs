@@ -6,6 +6,7 @@
 mod config;
 mod connection;
 mod datagram;
+mod describe;
 mod failure;
 mod machine;
 mod post;
@@ -37,6 +38,7 @@ use self::{
 use super::{
     CloseMode,
     counters::{Counters, EpCounter},
+    describe::Description,
     event::Opaque,
     ia::{Ia, Owner},
     object::{Header, Object, tag},
@@ -83,6 +85,7 @@ struct EpInner<T: Transport> {
     queues: Option<WorkQueues<T>>,
     /// Counts connects and accepts, so that a late event of an earlier one is recognised.
     attempt: u64,
+    attempt_start: Option<Instant>,
     /// The private data of the reply to our connect, until its event is queued.
     reply: Option<PrivateData>,
     peer: Option<Peer>,
@@ -165,6 +168,7 @@ impl<T: Transport> Ep<T> {
             early_receives: Vec::new(),
             queues: None,
             attempt: 0,
+            attempt_start: None,
             reply: None,
             peer: None,
             peer_host: SockAddr::NONE,
@@ -356,6 +360,10 @@ impl<T: Transport> Object for Ep<T> {
 
     fn header(&self) -> &Header<T> {
         &self.header
+    }
+
+    fn describe(&self, description: &mut Description<'_>) {
+        self.add_to(description);
     }
 
     fn release(&self) {

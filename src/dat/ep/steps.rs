@@ -174,7 +174,12 @@ impl<T: Transport> Ep<T> {
     }
 
     fn queue_event(&self, inner: &EpInner<T>, kind: ConnectionEvent, private_data: PrivateData) {
-        log::debug!(target: CONNECTION, "EP {:p}: event {kind:?}", self.raw());
+        match inner.peer.map(|peer| peer.address) {
+            Some(peer) => {
+                log::info!(target: CONNECTION, "EP {:p} with {peer}: {}", self.raw(), kind.name())
+            }
+            None => log::info!(target: CONNECTION, "EP {:p}: {}", self.raw(), kind.name()),
+        }
         if let Some(evd) = &inner.config.connection_evd {
             evd.deliver_and_report_overflow(Event::Connection {
                 kind,

@@ -188,6 +188,9 @@ impl<T: Transport> WorkQueue<T> {
         flags: CompletionFlags,
     ) -> Result<()> {
         let id = self.ring.record(work)?;
+        if let Some(remote) = operation.remote() {
+            self.ring.record_remote(id as u32, remote);
+        }
         let wr = SendWr { id, operation, segments, length: work.length, flags };
         self.qp.post_send(wr).map_err(|error| self.retract(error))
     }

@@ -16,7 +16,7 @@ use crate::{
     },
     error::{Error, Resource, Result, ensure},
     handle::Handle,
-    transport::{CompletionFlags, Cq, Flush, Outcome, Status, Transport, Wc},
+    transport::{CompletionFlags, Cq, Flush, Outcome, Remote, Status, Transport, Wc},
 };
 
 const BATCH: usize = 32;
@@ -86,6 +86,11 @@ impl<T: Transport> CqPoller<T> {
 
     pub fn cq(&self) -> Option<&Arc<T::Cq>> {
         self.cq.as_ref()
+    }
+
+    /// How many completions have been polled, and not yet turned into events.
+    pub fn unread(&self) -> usize {
+        self.filled - self.next
     }
 
     /// Adds the ring that `make` builds from a new id prefix.
@@ -221,7 +226,7 @@ impl<T: Transport> CqPoller<T> {
         let work = PostedWork::receive(cookie, CompletionFlags::NONE);
         let completion = result.of(ep.handle(), ep.is_datagram(), work);
         ep.note_srq_receive();
-        result.notify(&user.ep, &completion);
+        result.notify(&user.ep, &completion, None);
         backlog.push(Event::Dto(completion), true, Some(user.srq.handle()));
     }
 }
@@ -246,10 +251,10 @@ fn finish_before<T: Transport>(
 
 /// Ends the ring's oldest operation, and queues its event unless that is suppressed.
 fn finish_oldest<T: Transport>(ring: &WorkRing<T>, result: WorkResult, backlog: &mut Backlog) {
-    let work = ring.get(ring.oldest());
+    let (work, remote) = (ring.get(ring.oldest()), ring.remote(ring.oldest()));
     ring.finish(ring.oldest());
     let completion = result.of(ring.ep_handle, ring.is_datagram, work);
-    result.notify(&ring.ep, &completion);
+    result.notify(&ring.ep, &completion, remote.map(|remote| (remote, work.length)));
     let status = match result.outcome {
         Outcome::Failed(status) => Err(status),
         _ => Ok(()),
@@ -304,15 +309,21 @@ impl WorkResult {
         DtoCompletion { ep, cookie, opcode: opcode.on_endpoint(is_datagram), outcome, length }
     }
 
-    /// Tells the endpoint of a failure, and of a success while it counts them.
-    fn notify<T: Transport>(self, ep: &Weak<Ep<T>>, completion: &DtoCompletion) {
+    /// Tells the endpoint of a failure, and of a success while it counts them. `access` is the
+    /// place in the peer's memory that the operation named, with its length.
+    fn notify<T: Transport>(
+        self,
+        ep: &Weak<Ep<T>>,
+        completion: &DtoCompletion,
+        access: Option<(Remote, u32)>,
+    ) {
         if (self.counting || matches!(self.outcome, Outcome::Failed(_)))
             && let Some(ep) = ep.upgrade()
         {
             match self.outcome {
                 Outcome::Failed(Status::Flushed) => ep.note_flush(),
                 Outcome::Failed(status) if is_fatal(completion.opcode, status) => {
-                    ep.note_failure(completion.opcode, status);
+                    ep.note_failure(completion.opcode, status, access);
                 }
                 _ => ep.count_receive(completion),
             }

@@ -11,6 +11,7 @@ mod stream;
 mod wait;
 
 use std::{
+    fmt,
     ops::{Deref, DerefMut},
     sync::Arc,
 };
@@ -24,6 +25,7 @@ use self::queue::EvdQueue;
 use super::{
     cno::Cno,
     counters::{Counters, EvdCounter},
+    describe::{Description, name},
     event::{AsyncEvent, Event, Opaque},
     ia::Ia,
     object::{Header, InUse, Object, tag},
@@ -52,6 +54,12 @@ bitflags! {
         /// Accepted, and has no effect.
         const EXTENSION = 0x200;
         const COMPLETIONS = Self::DTO.bits() | Self::RMR_BIND.bits();
+    }
+}
+
+impl fmt::Display for EvdFlags {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        bitflags::parser::to_writer(self, f)
     }
 }
 
@@ -98,7 +106,7 @@ impl<T: Transport> Evd<T> {
         }
         evd.update_counting();
         evd.set_cno(cno).inspect_err(|_| evd.destroy())?;
-        log::debug!(target: EVD, "EVD {:p}: {length} events, streams {flags:#x}", evd.raw());
+        log::debug!(target: EVD, "EVD {:p}: {length} events, streams {flags}", evd.raw());
         Ok(evd)
     }
 
@@ -259,6 +267,18 @@ impl<T: Transport> Object for Evd<T> {
 
     fn header(&self) -> &Header<T> {
         &self.header
+    }
+
+    fn describe(&self, description: &mut Description<'_>) {
+        let Some(queue) = description.lock(self.handle(), || self.queue.try_lock()) else { return };
+        description.adapter.evds.push(daplrs_stat::Evd {
+            handle: name(self.handle()),
+            streams: self.flags.to_string(),
+            length: queue.length,
+            queued: queue.len() + queue.poller.unread(),
+            waiter: queue.waiter,
+            cno: queue.cno.as_ref().map(|cno| name(cno.handle())),
+        });
     }
 
     fn release(&self) {

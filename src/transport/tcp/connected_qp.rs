@@ -24,7 +24,9 @@ use super::{
 };
 use crate::{
     error::{Error, Resource, Result},
-    transport::{self, Address, CmEvent, EventHandler, Flush, QpInitAttr, QueueCaps, SendWr, Sge},
+    transport::{
+        self, Address, CmEvent, EventHandler, Flush, Hold, QpInitAttr, QueueCaps, SendWr, Sge,
+    },
 };
 
 const FULL: Error = Error::out_of(Resource::Qp);
@@ -87,6 +89,12 @@ impl transport::ConnectedQp for ConnectedQp {
 
     fn is_reliable(&self) -> bool {
         true
+    }
+
+    fn holds(&self) -> Option<Vec<Hold>> {
+        let stream = &self.0.state.try_lock()?.stream;
+        let input = stream.awaits_receive().then_some(Hold::NoReceive);
+        Some(input.into_iter().chain(stream.wants_writable().then_some(Hold::SocketFull)).collect())
     }
 
     fn connect(&self, peer: Address, private_data: &[u8]) -> Result<(), CmEvent> {

@@ -29,7 +29,9 @@ use super::{
 use crate::{
     error::{Conflict, Error, Param, Result, ensure},
     logging::CONNECTION,
-    transport::{self, Address, CmEvent, EventHandler, Flush, Operation, QpInitAttr, SendWr, Sge},
+    transport::{
+        self, Address, CmEvent, EventHandler, Flush, Hold, Operation, QpInitAttr, SendWr, Sge,
+    },
 };
 
 /// How long a disconnect waits for the peer to have placed what was sent.
@@ -309,6 +311,12 @@ impl transport::ConnectedQp for ConnectedQp {
 
     fn is_reliable(&self) -> bool {
         self.qp.kind() == QpType::Rc
+    }
+
+    fn holds(&self) -> Option<Vec<Hold>> {
+        let lacks_credit =
+            self.emulation.as_ref().map_or(Some(false), |it| it.backlog.lacks_credit())?;
+        Some(lacks_credit.then_some(Hold::NoCredit).into_iter().collect())
     }
 
     fn connect(&self, peer: Address, private_data: &[u8]) -> Result<(), CmEvent> {

@@ -105,8 +105,13 @@ impl End {
                 None => format!("the peer ended the connection for {cause}"),
             },
             Self::Refused(cause, frame) => {
-                let what = Frame::parse(frame).map_or("frame", |frame| frame.message.name());
-                format!("refused the peer's {what} for {cause}")
+                let frame = Frame::parse(frame).ok();
+                let what = frame.map_or("frame", |frame| frame.message.name());
+                let access = frame.and_then(|frame| frame.access());
+                let access = access.map_or(String::new(), |(at, length)| {
+                    format!(" (key {:#x}, address {:#x}, {length} bytes)", at.stag, at.offset)
+                });
+                format!("refused the peer's {what} for {cause}{access}")
             }
         })
     }

@@ -183,6 +183,14 @@ impl SendBacklog {
         })?
     }
 
+    /// Whether the next request is held for lack of credit. `None` while another thread has our lock.
+    pub fn lacks_credit(&self) -> Option<bool> {
+        Some(self.state.try_lock()?.as_ref().is_some_and(|state| {
+            state.held.front().is_some_and(|held| held.operation().uses_receive())
+                && state.credits.as_ref().is_some_and(|credits| !credits.state.has_credit())
+        }))
+    }
+
     pub fn disable_credits(&self) {
         self.with_state(|state| state.credits = None);
     }

@@ -188,7 +188,9 @@ impl ConnContext {
             state.was_established |= matches!(action, Action::Established | Action::Closed);
             (action, state.is_disconnected, state.destination.as_ref().map(|(peer, _)| *peer))
         };
-        log::debug!(target: CONNECTION, "port {}: {}", self.id.local_port(), event.describe());
+        if let Some(peer) = peer.or_else(|| self.id.peer()) {
+            log::debug!(target: CONNECTION, "port {} with {peer}: {}", self.id.local_port(), event.describe());
+        }
         self.report(match action {
             _ if is_disconnected => None,
             Action::Nothing => None,
