@@ -51,6 +51,12 @@ static int defer_cancel(void)
 	int type;
 
 	pthread_setcanceltype(PTHREAD_CANCEL_DEFERRED, &type);
+	/*
+	 * The signal of such a cancel may be on its way. glibc would let it act in a step's next system
+	 * call, even with cancellation disabled. A cancellation point waits for that signal.
+	 */
+	if (type != PTHREAD_CANCEL_DEFERRED)
+		poll(NULL, 0, 0);
 	return type;
 }
 
