@@ -39,6 +39,13 @@ pub struct ConfEntry {
     pub table: Table,
 }
 
+impl ConfEntry {
+    /// Whether it serves programs of DAT 1.2, which has no extensions and less private data.
+    pub fn is_dat_1(&self) -> bool {
+        self.version.0 == 1
+    }
+}
+
 /// Where the IA's asynchronous events are to go.
 pub enum AsyncEvd<T: Transport> {
     New {
@@ -128,9 +135,13 @@ impl<T: Transport> Ia<T> {
         let attributes = transport.attributes();
         let (mut limits, mut features) = (attributes.limits, attributes.features);
         limits.depth = limits.depth.min(tuning.max_depth.unwrap_or(u32::MAX));
-        features.immediates &= !parameters.hide_extensions;
-        features.atomics &= !parameters.hide_extensions;
-        features.datagrams &= !parameters.hide_extensions;
+        let has_extensions = !parameters.hide_extensions && !entry.is_dat_1();
+        features.immediates &= has_extensions;
+        features.atomics &= has_extensions;
+        features.datagrams &= has_extensions;
+        if entry.is_dat_1() {
+            limits.private_data = super::private_data::within_dat_1(limits.private_data);
+        }
         let address = attributes.address;
         let mtu = attributes.mtu.min(tuning.max_mtu);
         log::debug!(target: ADAPTER, "{:?} is {} at {address}", entry.name, attributes.device);

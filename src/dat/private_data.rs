@@ -4,8 +4,19 @@
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use super::event::Opaque;
+use crate::transport::PrivateDataLimits;
 
 const CAPACITY: usize = 256;
+
+/// The most that a DAT 1.2 program sends or is told of. These are the stock 1.2 provider's sizes: its
+/// server never sees more of a connect, and its programs may have no room for more.
+pub const DAT_1_CONNECT: usize = 48;
+pub const DAT_1_ACCEPT: usize = 196;
+
+pub fn within_dat_1(limits: PrivateDataLimits) -> PrivateDataLimits {
+    let (connect, accept) = (limits.connect.min(DAT_1_CONNECT), limits.accept.min(DAT_1_ACCEPT));
+    PrivateDataLimits { connect, accept, ..limits }
+}
 
 /// Holds private data that the consumer gets a pointer to. Consumers write to it, cast it to a
 /// structure, and read past its size, so it is aligned and the rest is zero.

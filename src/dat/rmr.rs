@@ -92,6 +92,11 @@ impl<T: Transport> Rmr<T> {
         })
     }
 
+    /// The LMR of this RMR's IA that has the local key `lkey`.
+    pub fn find_lmr(&self, lkey: u32) -> Option<Arc<Lmr<T>>> {
+        self.header.ia.keys.get(Key::Local(lkey))?.owner.object()
+    }
+
     /// Returns the new key, which is 0 if there is no window.
     pub fn bind(&self, ep: &Ep<T>, bind: Bind<T>) -> Result<u32> {
         let Bind { segment, privileges, cookie, flags, .. } = bind;

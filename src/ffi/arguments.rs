@@ -44,6 +44,7 @@ macro_rules! unchecked {
 
 unchecked!(i32, u32, u64, DAT_CONTEXT, DAT_REGION_DESCRIPTION, DAT_OS_WAIT_PROXY_AGENT);
 unchecked!(*mut c_void, *mut c_char, *const DAT_LMR_TRIPLET, DAT_IA_ADDRESS_PTR);
+unchecked!(super::registry::Variant);
 
 impl<A: Argument<Raw: Pointer>> Argument for Option<A> {
     type Raw = A::Raw;

@@ -11,7 +11,8 @@ use super::{
     arguments::{self, Argument, Out, remote_buffer, word},
     attempt,
     code::Signature,
-    event, guarded,
+    guarded,
+    version::Version,
 };
 use crate::{
     dat::{
@@ -243,24 +244,24 @@ pub unsafe extern "C" fn srq_post_recv<T: Transport>(
 
 /// Takes a completion that an earlier poll has left. This much calls nothing, so it cannot panic and
 /// needs no stack frame.
-pub unsafe extern "C" fn evd_dequeue<T: Transport>(
+pub unsafe extern "C" fn evd_dequeue<T: Transport, V: Version>(
     evd: DAT_EVD_HANDLE,
-    event: *mut DAT_EVENT,
+    event: *mut V::Event,
 ) -> DAT_RETURN {
     // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table.
     unsafe {
-        if let Some(out) = event.cast::<MaybeUninit<DAT_EVENT>>().as_mut()
+        if let Some(out) = event.cast::<MaybeUninit<V::Event>>().as_mut()
             && let Some(mut direct) = Evd::<T>::direct(Handle::trust(evd))
         {
             if !direct.has_polled() {
-                return poll_and_dequeue(evd, out, direct);
+                return poll_and_dequeue::<T, V>(evd, out, direct);
             }
             if let Some(completion) = direct.take() {
-                event::write_plain(completion, evd, out);
+                V::write_plain(completion, evd, out);
                 return DAT_SUCCESS;
             }
         }
-        dequeue_anything::<T>(evd, event)
+        dequeue_anything::<T, V>(evd, event)
     }
 }
 
@@ -268,9 +269,9 @@ pub unsafe extern "C" fn evd_dequeue<T: Transport>(
 /// As for `evd_dequeue`. Only its ABI is C's, which cannot unwind and so allows the tail call.
 #[inline(never)]
 #[allow(improper_ctypes_definitions)]
-unsafe extern "C" fn poll_and_dequeue<T: Transport>(
+unsafe extern "C" fn poll_and_dequeue<T: Transport, V: Version>(
     evd: DAT_EVD_HANDLE,
-    out: &mut MaybeUninit<DAT_EVENT>,
+    out: &mut MaybeUninit<V::Event>,
     direct: DirectDequeue<T>,
 ) -> DAT_RETURN {
     let event = out.as_mut_ptr();
@@ -280,34 +281,32 @@ unsafe extern "C" fn poll_and_dequeue<T: Transport>(
         move || {
             let mut direct = direct;
             match direct.poll() {
-                Polled::Completion => {
-                    direct.take().map(|it| event::write_plain(it, evd, out)).map(Ok)
-                }
+                Polled::Completion => direct.take().map(|it| V::write_plain(it, evd, out)).map(Ok),
                 Polled::Nothing => Some(Err(Error::NothingPolled)),
                 Polled::NotDirect => None,
             }
         },
     );
     // SAFETY: the caller's promise.
-    plain.unwrap_or_else(|| unsafe { dequeue_anything::<T>(evd, event) })
+    plain.map_or_else(|| unsafe { dequeue_anything::<T, V>(evd, event) }, V::status)
 }
 
 /// # Safety
 /// As for `evd_dequeue`.
 #[inline(never)]
-unsafe extern "C" fn dequeue_anything<T: Transport>(
+unsafe extern "C" fn dequeue_anything<T: Transport, V: Version>(
     evd: DAT_EVD_HANDLE,
-    event: *mut DAT_EVENT,
+    event: *mut V::Event,
 ) -> DAT_RETURN {
-    guarded(&[Param::Evd, Param::Output], || {
+    V::status(guarded(&[Param::Evd, Param::Output], || {
         // SAFETY: the caller's promise.
         let (handle, mut out) = unsafe { (Handle::trust(evd), Out::from_c(event)?) };
         if let Some(mut direct) = Evd::<T>::direct(handle).filter(DirectDequeue::has_polled)
             && let Some(completion) = direct.take_datagram()
         {
-            event::write_datagram(completion, evd, out.as_uninit());
+            V::write_datagram(completion, evd, out.as_uninit());
             return Ok(());
         }
-        Evd::<T>::dequeue(handle).map(|event| event::write(event, evd, out.as_uninit()))
-    })
+        Evd::<T>::dequeue(handle).map(|event| V::write(event, evd, out.as_uninit()))
+    }))
 }

@@ -151,7 +151,7 @@ fn extension(area: &mut [u64; 8]) -> &mut DAT_IB_EXTENSION_EVENT_DATA {
 }
 
 #[inline(always)]
-fn dto_data(completion: DtoCompletion) -> DAT_DTO_COMPLETION_EVENT_DATA {
+pub fn dto_data(completion: DtoCompletion) -> DAT_DTO_COMPLETION_EVENT_DATA {
     let DtoCompletion { ep, cookie, opcode, outcome, length } = completion;
     let operation = match (opcode, outcome) {
         (_, Outcome::Written(_)) => DAT_IB_DTO_RECV_IMMED,

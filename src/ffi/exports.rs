@@ -7,7 +7,7 @@
 
 use dat_abi::*;
 
-use super::{code::error_code, libdat::other_ia_handle};
+use super::{code::error_code, libdat::LIBDAT2};
 use crate::error::{Error, Role};
 
 /// Calls `slot` of the table that the first argument points at.
@@ -31,7 +31,10 @@ macro_rules! forward {
 fn translate(ia: DAT_IA_HANDLE) -> DAT_IA_HANDLE {
     const FIRST_ADDRESS: usize = 0x10000;
     // libdat2 maps both ways, so a provider's handle would come back as an index.
-    other_ia_handle(ia).filter(|other| other.addr() >= FIRST_ADDRESS).unwrap_or(DAT_HANDLE_NULL)
+    LIBDAT2
+        .other_ia_handle(ia)
+        .filter(|other| other.addr() >= FIRST_ADDRESS)
+        .unwrap_or(DAT_HANDLE_NULL)
 }
 
 /// Creates a CNO with a descriptor for poll(2), which is readable while an attached EVD has an

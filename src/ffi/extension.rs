@@ -13,6 +13,7 @@ use super::{
     handles::Handled,
     ia::open_entry,
     ia_query::{ia_attributes, provider_attributes},
+    registry::Variant,
     va_list::VaList,
 };
 use crate::{
@@ -120,7 +121,8 @@ unsafe fn open_query<T: Transport>(name: DAT_HANDLE, list: &mut VaList) -> Resul
     };
     ensure(of_ia.is_some() || of_provider.is_some(), Error::Invalid(Param::Attributes))?;
     // SAFETY: the caller's promise.
-    let ia: Arc<Ia<T>> = unsafe { open_entry(name.cast(), false, AsyncEvd::New { length: 0 }) }?;
+    let ia: Arc<Ia<T>> =
+        unsafe { open_entry(name.cast(), Variant::DAT_2_0, AsyncEvd::New { length: 0 }) }?;
     set_if_present(of_ia, ia_attributes(&ia)?)?;
     set_if_present(of_provider, provider_attributes(&ia)?)?;
     out.set(ia.handle.raw())

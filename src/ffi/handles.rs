@@ -15,9 +15,9 @@ use crate::{
     transport::Transport,
 };
 
-/// An IA's handle as the consumer knows it: libdat2 hands out a small index in its place.
+/// An IA's handle as the consumer knows it: the registry hands out a small index in its place.
 pub fn raw_ia(ia: Handle) -> DAT_IA_HANDLE {
-    super::libdat::other_ia_handle(ia.raw()).unwrap_or(ia.raw())
+    super::libdat::index_of(ia.raw()).unwrap_or(ia.raw())
 }
 
 pub fn raw_ia_of(object: &impl Object) -> DAT_IA_HANDLE {

@@ -13,7 +13,8 @@ use super::{
     arguments::{In, Out, set_if_present, word},
     handles::{Handled, handle_type},
     ia_query::{ia_attributes, provider_attributes},
-    registry,
+    registry::{self, Variant},
+    version::Version,
 };
 use crate::{
     dat::{
@@ -32,7 +33,7 @@ use crate::{
 /// `name` is null or ends in NUL.
 pub unsafe fn open_entry<T: Transport>(
     name: *const c_char,
-    thread_safe: bool,
+    variant: Variant,
     async_evd: AsyncEvd<T>,
 ) -> Result<Arc<Ia<T>>> {
     ensure(!name.is_null(), Error::Invalid(Param::Name))?;
@@ -40,13 +41,18 @@ pub unsafe fn open_entry<T: Transport>(
     occupy_standard_descriptors();
     logging::configure();
     // SAFETY: the caller's promise.
-    let (entry, parameters) = registry::find(unsafe { CStr::from_ptr(name) }, thread_safe)?;
+    let (entry, parameters) = registry::find(unsafe { CStr::from_ptr(name) }, variant)?;
+    // The events of a shared EVD must not give a program the handles of another version's table.
+    if let AsyncEvd::Shared(evd) = &async_evd {
+        let is_same_version = evd.header().ia.entry.is_dat_1() == variant.is_dat_1;
+        ensure(is_same_version, Error::InvalidHandle(Role::AsyncEvd))?;
+    }
     Ia::open(entry, &parameters, async_evd)
 }
 
 fn open<T: Transport>(
     name: *mut c_char,
-    thread_safe: bool,
+    variant: Variant,
     length: DAT_COUNT,
     async_evd: Out<DAT_EVD_HANDLE>,
     out: Out<DAT_IA_HANDLE>,
@@ -60,7 +66,7 @@ fn open<T: Transport>(
         ),
     };
     // SAFETY: libdat2 has matched the name as a string.
-    let ia = unsafe { open_entry(name, thread_safe, choice) }?;
+    let ia = unsafe { open_entry(name, variant, choice) }?;
     async_evd.set(raw_async_evd(&ia))?;
     out.set(ia.handle.raw())
 }
@@ -70,23 +76,31 @@ fn raw_async_evd<T: Transport>(ia: &Ia<T>) -> DAT_EVD_HANDLE {
     ia.async_evd().map_or(missing, |evd| evd.raw())
 }
 
+/// The open function for the table of an entry.
+pub const fn open_slot<T: Transport, V: Version>(thread_safe: bool) -> DAT_IA_OPEN_FUNC {
+    unsafe extern "C" fn slot<T: Transport, V: Version, const THREAD_SAFE: bool>(
+        name: *mut c_char,
+        length: DAT_COUNT,
+        evd: *mut DAT_EVD_HANDLE,
+        ia: *mut DAT_IA_HANDLE,
+    ) -> DAT_RETURN {
+        let variant = Variant { is_dat_1: V::IS_DAT_1, thread_safe: THREAD_SAFE };
+        // SAFETY: DAT's contract with the consumer.
+        V::status(unsafe { ia_open::<T>(name, length, evd, ia, variant) })
+    }
+    Some(if thread_safe { slot::<T, V, true> } else { slot::<T, V, false> })
+}
+
 entries!(
+    /// Through a table's slot it is reached by way of [`open_slot`], which adds the variant.
     fn ia_open(
         #[is(Name)] name: *mut c_char,
         #[is(Length)] length: i32,
         evd: Out<DAT_HANDLE>,
         ia: Out<DAT_HANDLE>,
+        variant: Variant,
     ) {
-        open::<T>(name, false, length, evd, ia)
-    }
-
-    fn ia_open_thread_safe(
-        #[is(Name)] name: *mut c_char,
-        #[is(Length)] length: i32,
-        evd: Out<DAT_HANDLE>,
-        ia: Out<DAT_HANDLE>,
-    ) {
-        open::<T>(name, true, length, evd, ia)
+        open::<T>(name, variant, length, evd, ia)
     }
 
     /// A structure may be null if its mask is 0.

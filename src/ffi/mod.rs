@@ -1,5 +1,6 @@
 //! The C boundary. Entry points only translate: they check their arguments, call `dat`, and turn
-//! the result into a return code. A panic stops here.
+//! the result into a return code. A panic stops here. They are those of DAT 2.0, and [`v1`] translates
+//! the calls of DAT 1.2 into them.
 //!
 //! All of it rests on DAT's contract with the consumer: a pointer that is not null is valid for what
 //! the manual page says is done with it, for the length of the call.
@@ -61,7 +62,9 @@ mod memory;
 mod registry;
 mod srq;
 mod table;
+mod v1;
 mod va_list;
+mod version;
 mod wait;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

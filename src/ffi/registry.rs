@@ -1,10 +1,10 @@
-//! The two functions that libdat2 looks up, and the dat.conf entries that they register.
+//! The two functions that a registry looks up, and the dat.conf entries that they register.
 
 use std::ffi::{CStr, c_char};
 
 use dat_abi::*;
 
-use super::{controlled, libdat, table};
+use super::{controlled, libdat::Registry, table, v1};
 use crate::{
     config::{Parameters, TransportKind},
     dat::ia::ConfEntry,
@@ -12,7 +12,7 @@ use crate::{
     handle::Table,
     logging,
     sys::{GlobalMutex, watch_forks},
-    transport::{tcp::Tcp, verbs::Verbs},
+    transport::{Transport, tcp::Tcp, verbs::Verbs},
 };
 
 /// Stale handles point at an entry's table for ever, so an entry is kept after its last close, and
@@ -25,11 +25,39 @@ struct Registration {
 
 static ENTRIES: GlobalMutex<Vec<Registration>> = GlobalMutex::new(Vec::new());
 
+/// What tells apart the entries of one name. An open is given only the name, so each variant has an
+/// open function of its own.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq)]
+pub struct Variant {
+    pub is_dat_1: bool,
+    pub thread_safe: bool,
+}
+
+impl Variant {
+    /// What most programs ask for.
+    pub const DAT_2_0: Self = Self { is_dat_1: false, thread_safe: false };
+
+    fn of(entry: &ConfEntry) -> Self {
+        Self { is_dat_1: entry.is_dat_1(), thread_safe: entry.thread_safe }
+    }
+
+    /// Makes a table that lives for ever, as `name` must.
+    fn table<T: Transport>(self, name: &CStr) -> Table {
+        let device_name = name.as_ptr();
+        if self.is_dat_1 {
+            return Table::new(Box::leak(Box::new(v1::table::<T>(device_name, self.thread_safe))));
+        }
+        let table = DAT_PROVIDER { device_name, ..table::for_transport::<T>(self.thread_safe) };
+        Table::new(Box::leak(Box::new(table)))
+    }
+}
+
 /// The entry that is being opened, and its parameters.
-pub fn find(name: &CStr, thread_safe: bool) -> Result<(&'static ConfEntry, Parameters)> {
+pub fn find(name: &CStr, variant: Variant) -> Result<(&'static ConfEntry, Parameters)> {
     let entries = ENTRIES.lock();
     let Registration { entry, text, .. } = (entries.iter())
-        .find(|it| it.registered && *it.entry.name == *name && it.entry.thread_safe == thread_safe)
+        .find(|it| it.registered && *it.entry.name == *name && Variant::of(it.entry) == variant)
         .ok_or(Error::NoSuchEntry)?;
     match text.parse() {
         Ok(parameters) => Ok((entry, parameters)),
@@ -45,13 +73,12 @@ impl Registration {
         let (name, thread_safe) = (name(info), info.is_thread_safe != DAT_FALSE);
         // A malformed entry is registered too, so that each open can say what is wrong with it.
         let kind = text.parse().map_or(TransportKind::Verbs, |it: Parameters| it.transport);
-        let mut table = match kind {
-            TransportKind::Verbs => table::for_transport::<Verbs>(thread_safe),
-            TransportKind::Tcp => table::for_transport::<Tcp>(thread_safe),
-        };
-        table.device_name = name.as_ptr();
-        let table = Table::new(Box::leak(Box::new(table)));
         let version = (info.dapl_version_major, info.dapl_version_minor);
+        let variant = Variant { is_dat_1: version.0 == 1, thread_safe };
+        let table = match kind {
+            TransportKind::Verbs => variant.table::<Verbs>(&name),
+            TransportKind::Tcp => variant.table::<Tcp>(&name),
+        };
         let entry = Box::leak(Box::new(ConfEntry { name, version, thread_safe, table }));
         Self { entry, text, registered: false }
     }
@@ -68,7 +95,7 @@ fn name(info: &DAT_PROVIDER_INFO) -> std::ffi::CString {
     bytes.collect::<Vec<_>>().into()
 }
 
-/// libdat2 calls this at the first open of a dat.conf entry, with the entry's parameters.
+/// The registry calls this at the first open of a dat.conf entry, with the entry's parameters.
 ///
 /// # Safety
 /// `info` is valid, and `parameters` is null or ends in NUL.
@@ -92,14 +119,22 @@ pub unsafe extern "C" fn dat_provider_init(
             entries.len() - 1
         });
         let known = &mut entries[index];
-        // SAFETY: the table lives for ever, and libdat2 copies `info`.
-        let result = unsafe { libdat::add_provider(known.entry.table.as_ptr(), info) };
+        let (entry, registry) = (known.entry, Registry::of(known.entry));
+        // SAFETY: the table lives for ever, and the registry copies `info`.
+        let result = unsafe { registry.add_provider(entry.table.as_ptr(), info) };
+        if !registry.is_found() {
+            let ConfEntry { name, version: (major, minor), .. } = entry;
+            log::error!(
+                "entry {name:?} is u{major}.{minor}, and opens only through {:?}",
+                registry.soname
+            );
+        }
         known.registered |= result == DAT_SUCCESS;
         Ok(())
     });
 }
 
-/// libdat2 calls this at the last close of an entry.
+/// The registry calls this at the last close of an entry.
 ///
 /// # Safety
 /// `info` is valid.
@@ -109,8 +144,9 @@ pub unsafe extern "C" fn dat_provider_fini(info: *const DAT_PROVIDER_INFO) {
         // SAFETY: the caller's promise.
         let info = unsafe { &*info };
         for known in ENTRIES.lock().iter_mut().filter(|it| it.registered && it.has_key(info)) {
+            let registry = Registry::of(known.entry);
             // SAFETY: as for adding it.
-            let result = unsafe { libdat::remove_provider(known.entry.table.as_ptr(), info) };
+            let result = unsafe { registry.remove_provider(known.entry.table.as_ptr(), info) };
             known.registered = result != DAT_SUCCESS;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The provider table. Each transport has its own instance of every entry point, so a call costs
+//! The provider table of DAT 2.0. Each transport has its own instance of every entry point, so a call costs
 //! libdat2's indirect jump and no second dispatch.
 #![forbid(unsafe_code)]
 
@@ -6,20 +6,15 @@ use std::ptr;
 
 use dat_abi::DAT_PROVIDER;
 
-use super::{connection, data_path, ep, evd, extension, ia, memory, srq, wait};
+use super::{connection, data_path, ep, evd, extension, ia, memory, srq, version::V2, wait};
 use crate::transport::Transport;
 
 /// The caller sets the name.
-pub fn for_transport<T: Transport>(thread_safe: bool) -> DAT_PROVIDER {
+pub const fn for_transport<T: Transport>(thread_safe: bool) -> DAT_PROVIDER {
     DAT_PROVIDER {
         device_name: ptr::null(),
-        extension: wait::first_steps::<T>(),
-        // An open is told only the entry's name, which two entries may share.
-        ia_open_func: Some(if thread_safe {
-            ia::ia_open_thread_safe::<T>
-        } else {
-            ia::ia_open::<T>
-        }),
+        extension: wait::first_steps::<T, V2>(),
+        ia_open_func: ia::open_slot::<T, V2>(thread_safe),
         handle_extendedop_func: Some(extension::dispatch::<T>),
 
         ia_query_func: Some(ia::ia_query::<T>),
@@ -98,7 +93,7 @@ pub fn for_transport<T: Transport>(thread_safe: bool) -> DAT_PROVIDER {
         srq_set_lw_func: Some(srq::srq_set_lw::<T>),
 
         evd_wait_func: Some(wait::daplrs_evd_wait),
-        evd_dequeue_func: Some(data_path::evd_dequeue::<T>),
+        evd_dequeue_func: Some(data_path::evd_dequeue::<T, V2>),
         ep_post_send_func: Some(data_path::ep_post_send::<T>),
         ep_post_send_with_invalidate_func: Some(data_path::ep_post_send_with_invalidate::<T>),
         ep_post_recv_func: Some(data_path::ep_post_recv::<T>),

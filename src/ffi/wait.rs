@@ -13,9 +13,10 @@ use rustix::{event::Timespec, io::Errno};
 use super::{
     arguments::{self, Argument, Out, set_if_present},
     code::{Signature, code},
-    controlled, count, event, guarded,
+    controlled, count, guarded,
     handles::Handled,
     trace,
+    version::Version,
 };
 use crate::{
     dat::{
@@ -65,12 +66,12 @@ const _: () = assert!(DESCRIPTORS == 3 && size_of::<Timespec>() == size_of::<lib
 
 /// `struct first_steps` in wait.c, which finds them through the provider table's `extension`.
 #[repr(C)]
-struct FirstSteps {
+struct FirstSteps<V: Version> {
     evd_wait: unsafe extern "C" fn(
         DAT_EVD_HANDLE,
         DAT_TIMEOUT,
         DAT_COUNT,
-        *mut DAT_EVENT,
+        *mut V::Event,
         *mut DAT_COUNT,
         &mut Sleep,
     ) -> DAT_RETURN,
@@ -79,39 +80,39 @@ struct FirstSteps {
 }
 
 /// For the provider table's `extension`.
-pub fn first_steps<T: Transport>() -> *mut c_void {
+pub const fn first_steps<T: Transport, V: Version>() -> *mut c_void {
     let steps: &'static _ =
-        const { &FirstSteps { evd_wait: evd_wait::<T>, cno_wait: cno_wait::<T> } };
+        const { &FirstSteps::<V> { evd_wait: evd_wait::<T, V>, cno_wait: cno_wait::<T, V> } };
     ptr::from_ref(steps).cast_mut().cast()
 }
 
-unsafe extern "C" fn evd_wait<T: Transport>(
+unsafe extern "C" fn evd_wait<T: Transport, V: Version>(
     evd: DAT_EVD_HANDLE,
     timeout: DAT_TIMEOUT,
     threshold: DAT_COUNT,
-    event: *mut DAT_EVENT,
+    event: *mut V::Event,
     more: *mut DAT_COUNT,
     sleep: &mut Sleep,
 ) -> DAT_RETURN {
-    guarded(EVD_WAIT, || {
+    V::status(guarded(EVD_WAIT, || {
         // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table.
         let (handle, mut out, more) =
             unsafe { (Handle::trust(evd), Out::from_c(event)?, Argument::from_c(more)?) };
         let report = move |waited: Result<WaitResult>| {
             set_if_present(more, waited.as_ref().map_or(0, |waited| count(waited.remaining)))?;
-            waited?.event.map(|event| event::write(event, evd, out.as_uninit()))
+            waited?.event.map(|event| V::write(event, evd, out.as_uninit()))
         };
         match Evd::<T>::wait(handle, arguments::timeout(timeout), threshold) {
-            Ok(WaitStart::Blocked(wait)) => {
-                without_cancellation(|| sleep.begin(wait, move |waited| report(Ok(waited))))
-            }
+            Ok(WaitStart::Blocked(wait)) => without_cancellation(|| {
+                sleep.begin::<V, _, _>(wait, move |waited| report(Ok(waited)))
+            }),
             Ok(WaitStart::Over(waited)) => report(Ok(waited)),
             Err(error) => report(Err(error)),
         }
-    })
+    }))
 }
 
-unsafe extern "C" fn cno_wait<T: Transport>(
+unsafe extern "C" fn cno_wait<T: Transport, V: Version>(
     cno: DAT_CNO_HANDLE,
     timeout: DAT_TIMEOUT,
     evd: *mut DAT_EVD_HANDLE,
@@ -128,11 +129,11 @@ unsafe extern "C" fn cno_wait<T: Transport>(
             outcome.map(drop)
         };
         match cno.wait(arguments::timeout(timeout)) {
-            Ok(wait) => sleep.begin(wait, report),
+            Ok(wait) => sleep.begin::<V, _, _>(wait, report),
             Err(error) => report(Err(error)),
         }
     };
-    controlled(CNO_WAIT, begin)
+    V::status(controlled(CNO_WAIT, begin))
 }
 
 /// A wait, and what gives its outcome to the consumer.
@@ -143,11 +144,11 @@ struct BlockedCall<W, R> {
 
 impl Sleep {
     /// If the wait must sleep, the result means nothing, and a later step gives the call's.
-    fn begin<W: Wait, R>(&mut self, wait: W, report: R) -> Result<()>
+    fn begin<V: Version, W: Wait, R>(&mut self, wait: W, report: R) -> Result<()>
     where
         R: FnOnce(W::Outcome) -> Result<()>,
     {
-        self.resume = Some(resume::<W, R>);
+        self.resume = Some(resume::<V, W, R>);
         self.abandon = Some(abandon::<W, R>);
         self.step(Box::new(BlockedCall { wait, report }), None)
     }
@@ -182,7 +183,7 @@ impl Sleep {
 ///
 /// # Safety
 /// `sleep.call` is a `BlockedCall<W, R>` from [`Sleep::step`].
-unsafe extern "C" fn resume<W: Wait, R>(sleep: &mut Sleep, error: c_int) -> DAT_RETURN
+unsafe extern "C" fn resume<V: Version, W: Wait, R>(sleep: &mut Sleep, error: c_int) -> DAT_RETURN
 where
     R: FnOnce(W::Outcome) -> Result<()>,
 {
@@ -196,7 +197,7 @@ where
         };
         sleep.step(call, Some(woken))
     };
-    controlled(&[], step)
+    V::status(controlled(&[], step))
 }
 
 /// The thread was cancelled in its sleep, or jumped out of it.

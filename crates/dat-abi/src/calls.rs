@@ -6,6 +6,98 @@
 #[macro_export]
 macro_rules! with_calls {
     ($then:ident) => {
+        $crate::with_common_calls! {
+            $then,
+            cr_reject(
+                cr: DAT_CR_HANDLE, private_data_size: DAT_COUNT, private_data: DAT_PVOID
+            ),
+            lmr_create(
+                ia: DAT_IA_HANDLE, memory_type: DAT_MEM_TYPE, region: DAT_REGION_DESCRIPTION,
+                length: DAT_VLEN, pz: DAT_PZ_HANDLE, privileges: DAT_MEM_PRIV_FLAGS,
+                addressing: DAT_VA_TYPE, lmr: *mut DAT_LMR_HANDLE,
+                lmr_context: *mut DAT_LMR_CONTEXT, rmr_context: *mut DAT_RMR_CONTEXT,
+                registered_length: *mut DAT_VLEN, registered_address: *mut DAT_VADDR
+            ),
+            rmr_bind(
+                rmr: DAT_RMR_HANDLE, lmr: DAT_LMR_HANDLE, segment: *const DAT_LMR_TRIPLET,
+                privileges: DAT_MEM_PRIV_FLAGS, addressing: DAT_VA_TYPE, ep: DAT_EP_HANDLE,
+                cookie: DAT_RMR_COOKIE, flags: DAT_COMPLETION_FLAGS,
+                rmr_context: *mut DAT_RMR_CONTEXT
+            ),
+            /// Listens on the port in `address`.
+            csp_create_func: dat_csp_create(
+                ia: DAT_IA_HANDLE, communicator: *mut DAT_COMM, address: DAT_IA_ADDRESS_PTR,
+                evd: DAT_EVD_HANDLE, csp: *mut DAT_CSP_HANDLE
+            );
+            /// Describes a common service point.
+            csp_query_func: dat_csp_query(
+                csp: DAT_CSP_HANDLE, mask: DAT_CSP_PARAM_MASK, parameters: *mut DAT_CSP_PARAM
+            );
+            /// Stops listening.
+            csp_free_func: dat_csp_free(csp: DAT_CSP_HANDLE);
+            /// Starts to connect to the port in `address`.
+            ep_common_connect_func: dat_ep_common_connect(
+                ep: DAT_EP_HANDLE, address: DAT_IA_ADDRESS_PTR, timeout: DAT_TIMEOUT,
+                private_data_size: DAT_COUNT, private_data: DAT_PVOID
+            );
+            /// Creates an RMR for the peer of the endpoint that binds it. That peer may invalidate
+            /// it.
+            rmr_create_for_ep_func: dat_rmr_create_for_ep(
+                pz: DAT_PZ_HANDLE, rmr: *mut DAT_RMR_HANDLE
+            );
+            /// Posts a send that can also revoke an RMR of the peer's.
+            ep_post_send_with_invalidate_func: dat_ep_post_send_with_invalidate(
+                ep: DAT_EP_HANDLE, count: DAT_COUNT, segments: *mut DAT_LMR_TRIPLET,
+                cookie: DAT_DTO_COOKIE, flags: DAT_COMPLETION_FLAGS, invalidate: DAT_BOOLEAN,
+                rmr_context: DAT_RMR_CONTEXT
+            );
+            /// Posts a read into local memory that is named by its remote key.
+            ep_post_rdma_read_to_rmr_func: dat_ep_post_rdma_read_to_rmr(
+                ep: DAT_EP_HANDLE, sink: *const DAT_RMR_TRIPLET, cookie: DAT_DTO_COOKIE,
+                source: *const DAT_RMR_TRIPLET, flags: DAT_COMPLETION_FLAGS
+            );
+            /// Creates a CNO with a descriptor for poll(2).
+            cno_fd_create_func: dat_cno_fd_create(
+                ia: DAT_IA_HANDLE, descriptor: *mut DAT_FD, cno: *mut DAT_CNO_HANDLE
+            );
+            /// Names an EVD of the CNO that has an event, without waiting.
+            cno_trigger_func: dat_cno_trigger(cno: DAT_CNO_HANDLE, evd: *mut DAT_EVD_HANDLE);
+        }
+    };
+}
+
+/// [`with_calls!`] for DAT 1.2.
+#[macro_export]
+macro_rules! with_v1_calls {
+    ($then:ident) => {
+        $crate::with_common_calls! {
+            $then,
+            cr_reject(cr: DAT_CR_HANDLE),
+            lmr_create(
+                ia: DAT_IA_HANDLE, memory_type: DAT_MEM_TYPE, region: DAT_REGION_DESCRIPTION,
+                length: DAT_VLEN, pz: DAT_PZ_HANDLE, privileges: DAT_MEM_PRIV_FLAGS,
+                lmr: *mut DAT_LMR_HANDLE, lmr_context: *mut DAT_LMR_CONTEXT,
+                rmr_context: *mut DAT_RMR_CONTEXT, registered_length: *mut DAT_VLEN,
+                registered_address: *mut DAT_VADDR
+            ),
+            rmr_bind(
+                rmr: DAT_RMR_HANDLE, segment: *const DAT_LMR_TRIPLET,
+                privileges: DAT_MEM_PRIV_FLAGS, ep: DAT_EP_HANDLE, cookie: DAT_RMR_COOKIE,
+                flags: DAT_COMPLETION_FLAGS, rmr_context: *mut DAT_RMR_CONTEXT
+            ),
+        }
+    };
+}
+
+/// The calls of both versions. It is given the parameters of the three that differ, and the calls
+/// that follow the last one here.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_common_calls {
+    (
+        $then:ident, cr_reject $cr_reject:tt, lmr_create $lmr_create:tt, rmr_bind $rmr_bind:tt,
+        $($later:tt)*
+    ) => {
         $then! {
             /// Stores a word with any object.
             set_consumer_context_func: dat_set_consumer_context(
@@ -47,9 +139,7 @@ macro_rules! with_calls {
                 private_data: DAT_PVOID
             );
             /// Rejects a connection request.
-            cr_reject_func: dat_cr_reject(
-                cr: DAT_CR_HANDLE, private_data_size: DAT_COUNT, private_data: DAT_PVOID
-            );
+            cr_reject_func: dat_cr_reject $cr_reject;
             /// Passes a connection request to another service point of the IA.
             cr_handoff_func: dat_cr_handoff(cr: DAT_CR_HANDLE, qualifier: DAT_CONN_QUAL);
             /// Creates an event dispatcher.
@@ -137,13 +227,7 @@ macro_rules! with_calls {
             /// Disconnects an endpoint abruptly, and frees it.
             ep_free_func: dat_ep_free(ep: DAT_EP_HANDLE);
             /// Registers memory.
-            lmr_create_func: dat_lmr_create(
-                ia: DAT_IA_HANDLE, memory_type: DAT_MEM_TYPE, region: DAT_REGION_DESCRIPTION,
-                length: DAT_VLEN, pz: DAT_PZ_HANDLE, privileges: DAT_MEM_PRIV_FLAGS,
-                addressing: DAT_VA_TYPE, lmr: *mut DAT_LMR_HANDLE,
-                lmr_context: *mut DAT_LMR_CONTEXT, rmr_context: *mut DAT_RMR_CONTEXT,
-                registered_length: *mut DAT_VLEN, registered_address: *mut DAT_VADDR
-            );
+            lmr_create_func: dat_lmr_create $lmr_create;
             /// Describes an LMR.
             lmr_query_func: dat_lmr_query(
                 lmr: DAT_LMR_HANDLE, mask: DAT_LMR_PARAM_MASK, parameters: *mut DAT_LMR_PARAM
@@ -157,12 +241,7 @@ macro_rules! with_calls {
                 rmr: DAT_RMR_HANDLE, mask: DAT_RMR_PARAM_MASK, parameters: *mut DAT_RMR_PARAM
             );
             /// Posts the bind of an RMR to a part of an LMR, and gives its new key.
-            rmr_bind_func: dat_rmr_bind(
-                rmr: DAT_RMR_HANDLE, lmr: DAT_LMR_HANDLE, segment: *const DAT_LMR_TRIPLET,
-                privileges: DAT_MEM_PRIV_FLAGS, addressing: DAT_VA_TYPE, ep: DAT_EP_HANDLE,
-                cookie: DAT_RMR_COOKIE, flags: DAT_COMPLETION_FLAGS,
-                rmr_context: *mut DAT_RMR_CONTEXT
-            );
+            rmr_bind_func: dat_rmr_bind $rmr_bind;
             /// Frees an RMR, which revokes its key.
             rmr_free_func: dat_rmr_free(rmr: DAT_RMR_HANDLE);
             /// Listens at a connection qualifier.
@@ -249,44 +328,7 @@ macro_rules! with_calls {
             srq_resize_func: dat_srq_resize(srq: DAT_SRQ_HANDLE, depth: DAT_COUNT);
             /// Asks for one event when fewer receives than `watermark` are left.
             srq_set_lw_func: dat_srq_set_lw(srq: DAT_SRQ_HANDLE, watermark: DAT_COUNT);
-            /// Listens on the port in `address`.
-            csp_create_func: dat_csp_create(
-                ia: DAT_IA_HANDLE, communicator: *mut DAT_COMM, address: DAT_IA_ADDRESS_PTR,
-                evd: DAT_EVD_HANDLE, csp: *mut DAT_CSP_HANDLE
-            );
-            /// Describes a common service point.
-            csp_query_func: dat_csp_query(
-                csp: DAT_CSP_HANDLE, mask: DAT_CSP_PARAM_MASK, parameters: *mut DAT_CSP_PARAM
-            );
-            /// Stops listening.
-            csp_free_func: dat_csp_free(csp: DAT_CSP_HANDLE);
-            /// Starts to connect to the port in `address`.
-            ep_common_connect_func: dat_ep_common_connect(
-                ep: DAT_EP_HANDLE, address: DAT_IA_ADDRESS_PTR, timeout: DAT_TIMEOUT,
-                private_data_size: DAT_COUNT, private_data: DAT_PVOID
-            );
-            /// Creates an RMR for the peer of the endpoint that binds it. That peer may invalidate
-            /// it.
-            rmr_create_for_ep_func: dat_rmr_create_for_ep(
-                pz: DAT_PZ_HANDLE, rmr: *mut DAT_RMR_HANDLE
-            );
-            /// Posts a send that can also revoke an RMR of the peer's.
-            ep_post_send_with_invalidate_func: dat_ep_post_send_with_invalidate(
-                ep: DAT_EP_HANDLE, count: DAT_COUNT, segments: *mut DAT_LMR_TRIPLET,
-                cookie: DAT_DTO_COOKIE, flags: DAT_COMPLETION_FLAGS, invalidate: DAT_BOOLEAN,
-                rmr_context: DAT_RMR_CONTEXT
-            );
-            /// Posts a read into local memory that is named by its remote key.
-            ep_post_rdma_read_to_rmr_func: dat_ep_post_rdma_read_to_rmr(
-                ep: DAT_EP_HANDLE, sink: *const DAT_RMR_TRIPLET, cookie: DAT_DTO_COOKIE,
-                source: *const DAT_RMR_TRIPLET, flags: DAT_COMPLETION_FLAGS
-            );
-            /// Creates a CNO with a descriptor for poll(2).
-            cno_fd_create_func: dat_cno_fd_create(
-                ia: DAT_IA_HANDLE, descriptor: *mut DAT_FD, cno: *mut DAT_CNO_HANDLE
-            );
-            /// Names an EVD of the CNO that has an event, without waiting.
-            cno_trigger_func: dat_cno_trigger(cno: DAT_CNO_HANDLE, evd: *mut DAT_EVD_HANDLE);
+            $($later)*
         }
     };
 }

@@ -10,6 +10,8 @@ macro_rules! prototypes {
     };
 }
 
+pub(crate) use prototypes;
+
 with_calls!(prototypes);
 
 /// Takes the function type out of the `Option` that a slot of the provider table has.
