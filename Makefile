@@ -23,7 +23,7 @@ CARGO ?= cargo
 ARCHITECTURES ?= x86_64 aarch64
 
 REGISTRY := target/release/registry
-BUILT := target/release/libdaplrs.so target/release/dtest-rs $(REGISTRY)/libdat2.so.2
+BUILT := target/release/libdaplrs.so target/release/dtest-rs $(REGISTRY)/libdat2.so.2 $(REGISTRY)/libdat.so.1
 # Every file counts, so the C files under src do too.
 SOURCES := Cargo.toml Cargo.lock build.rs \
 	$(shell find src crates patches dtest-rs/src dtest-rs/Cargo.toml -type f)
@@ -202,7 +202,7 @@ target/docs/%: docs/% $(shell find crates/dat-conf -type f)
 # Debian's cbindgen predates the spelling `unsafe(no_mangle)`.
 .PHONY: target/include
 target/include: src/constants.rs src/ffi/exports.rs | packages-test
-	@rm -rf $@ && scripts/make-headers $@/dat2
+	@rm -rf $@ && scripts/make-headers 2.0 $@/dat2 && scripts/make-headers 1.2 $@/dat
 	sed -e '/^\/\/!/d; /^#!/d; s/unsafe(no_mangle)/no_mangle/' $^ >target/exports.rs
 	cbindgen --quiet --config cbindgen.toml target/exports.rs >$@/daplrs.h
 

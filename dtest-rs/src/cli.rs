@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{ArgAction, Args, ColorChoice, Parser, Subcommand, ValueEnum, value_parser};
+use dat_conf::Api;
 use serde::Serialize;
 
 /// The largest buffer that a run may ask for.
@@ -25,7 +26,7 @@ Exit status:
 ///
 /// The two ends connect, exchange memory keys, then run RDMA writes, RDMA reads and message round
 /// trips, and check every byte. The client chooses the test, and the server follows it. Any DAT 2.0
-/// provider will do.
+/// or 1.2 provider will do.
 #[derive(Parser)]
 #[command(name = "dtest-rs", version, after_help = EPILOGUE, max_term_width = 100)]
 #[command(disable_help_flag = true, disable_help_subcommand = true)]
@@ -35,6 +36,9 @@ pub struct Cli {
     pub command: Option<Command>,
     #[command(flatten)]
     pub test: TestArgs,
+    /// Act as a program of this version of DAT; 1.2 uses libdat.so.1 and the u1.2 entries
+    #[arg(long, value_name = "VERSION", default_value = "2.0", global = true)]
+    pub dat: DatVersion,
     /// Print help
     #[arg(long, short_alias = 'U', action = ArgAction::Help, global = true)]
     help: Option<bool>,
@@ -59,6 +63,23 @@ pub enum Command {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
+pub enum DatVersion {
+    #[value(name = "2.0")]
+    Current,
+    #[value(name = "1.2")]
+    Old,
+}
+
+impl From<DatVersion> for Api {
+    fn from(version: DatVersion) -> Self {
+        match version {
+            DatVersion::Current => Self::CURRENT,
+            DatVersion::Old => Self::DAT_1_2,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
 pub enum Generated {
     Man,
     Bash,
@@ -68,7 +89,7 @@ pub enum Generated {
 
 #[derive(Args)]
 pub struct InspectArgs {
-    /// Read this file, not the one that libdat2 reads
+    /// Read this file, not the one that the registry reads
     #[arg(long, value_name = "PATH")]
     pub file: Option<PathBuf>,
     /// Print JSON
@@ -87,7 +108,7 @@ pub struct ConfArgs {
     /// Print dat.conf with each stock entry moved to daplrs under its old name
     #[arg(long, group = "action")]
     pub migrate: bool,
-    /// Work on this file, not the one that libdat2 reads
+    /// Work on this file, not the one that the registry reads
     #[arg(long, value_name = "PATH", requires = "action")]
     pub file: Option<PathBuf>,
     /// The provider library to name [default: the one installed with this program]

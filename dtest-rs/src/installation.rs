@@ -18,11 +18,11 @@ pub fn provider() -> String {
     places.find(|path| path.is_file()).map_or(OUR_LIBRARY.into(), |path| path.display().to_string())
 }
 
-/// Our libdat2.
-pub fn registry() -> Option<PathBuf> {
+/// Our registry of this name.
+pub fn registry(soname: &str) -> Option<PathBuf> {
     let installed = library_folders().map(|folder| folder.join("daplrs"));
     let folders = [folder().join("registry")].into_iter().chain(installed);
-    folders.map(|folder| folder.join("libdat2.so.2")).find(|path| path.is_file())
+    folders.map(|folder| folder.join(soname)).find(|path| path.is_file())
 }
 
 fn folder() -> PathBuf {

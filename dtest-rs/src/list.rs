@@ -78,6 +78,9 @@ fn rows(file: &ConfFile, node: &Node) -> Vec<Row> {
         };
         rows.push(row(line, &entry.name, outcome));
     }
+    for (line, entry) in conf::for_other_version(file) {
+        rows.push(row(line, &entry.name, Err(conf::other_version_advice(entry))));
+    }
     for mistake in conf::mistakes(file).into_iter().filter(|mistake| mistake.is_fatal) {
         // A mistake in the text explains more than the failure that it leads to.
         rows.retain(|row| row.line != mistake.line || row.opens);

@@ -1,6 +1,6 @@
 //! `dtest-rs` proves that a DAT fabric works, and says why when it does not.
 //!
-//! It is an ordinary consumer of libdat2 and works with any provider. [`run`] is the test;
+//! It is an ordinary consumer of libdat2, or of libdat.so.1 with `--dat 1.2`, and works with any provider. [`run`] is the test;
 //! [`list`], [`doctor`] and [`conf`] are the diagnosis. All `unsafe` is in [`dat`] and [`sys`].
 
 #![deny(unsafe_code)]
@@ -30,6 +30,7 @@ use cli::{Cli, Command};
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    registry::choose(cli.dat.into());
     output::claim_stdout();
     let outcome = match cli.command {
         None => Ok(run::main(&cli.test)),

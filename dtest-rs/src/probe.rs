@@ -42,10 +42,10 @@ pub struct Refusal {
 
 pub type Outcome = std::result::Result<AdapterInfo, Refusal>;
 
-/// Each entry that a DAT 2.0 program can ask for, with its line and what asking would bring.
+/// Each entry that a program of the chosen version of DAT can ask for, with its line and what asking would bring.
 pub fn survey<'a>(file: &'a ConfFile, node: &Node) -> Vec<(usize, &'a Entry, Outcome)> {
     let mut found: Vec<(usize, &Entry, Outcome)> = Vec::new();
-    for (line, entry) in file.entries().filter(|(_, entry)| entry.is_openable()) {
+    for (line, entry) in file.entries().filter(|(_, entry)| entry.is_openable(registry::api())) {
         let earlier = found.iter().find(|(_, other, outcome)| {
             other.key() == entry.key()
                 && !matches!(outcome, Err(Refusal { obstacle: Obstacle::Library, .. }))
@@ -70,6 +70,11 @@ pub fn open(entry: &Entry, node: &Node) -> Outcome {
         && let Some(missing) = missing
     {
         return Err(missing);
+    }
+    // It would be called with another version's structures.
+    if let Some(api) = entry.api_of_stock_library().filter(|&api| api != entry.api) {
+        let reason = format!("{} is a DAT {} library", entry.library, api.number());
+        return Err(Refusal { obstacle: Obstacle::Library, reason });
     }
     let outcome = open_in_child(entry).unwrap_or_else(|failure| {
         Err(Refusal { obstacle: Obstacle::Provider, reason: failure.error })
@@ -132,7 +137,12 @@ fn run(mut command: Command) -> Result<(String, String)> {
     for variable in ["DAPL_DBG_LEVEL", "DAPL_DBG_DEST", "DAT_DBG_TYPE"] {
         command.env_remove(variable);
     }
-    command.arg("probe").stdin(Stdio::null()).stdout(its_answer).stderr(its_log);
+    command
+        .arg("probe")
+        .arg(registry::argument())
+        .stdin(Stdio::null())
+        .stdout(its_answer)
+        .stderr(its_log);
     let mut child = command.spawn().context("start a child process")?;
     let has_ended = sys::ends_within(&mut child, LIMIT);
     let status = child.kill().and_then(|()| child.wait()).context("end a child process")?;

@@ -1,11 +1,12 @@
-//! Which libdat2 this program uses, and so how dat.conf is read.
+//! Which registry this program uses, and so how dat.conf is read. With `--dat 1.2`, what is said of
+//! libdat2 here and elsewhere holds for libdat.so.1.
 //!
 //! The dynamic linker's choice comes first, as it does for any DAT program. Only on a system that
 //! has no libdat2 is the one that came with this program used.
 
 use std::{fmt, path::PathBuf, sync::OnceLock};
 
-use dat_conf::{Dialect, Entry, Fallback};
+use dat_conf::{Api, Dialect, Entry, Fallback};
 use serde::Serialize;
 
 use crate::{
@@ -13,7 +14,30 @@ use crate::{
     sys::{self, SharedLibrary},
 };
 
-const NAME: &str = "libdat2.so.2";
+static API: OnceLock<Api> = OnceLock::new();
+
+/// Sets the version of DAT that this program uses, before anything else is done.
+pub fn choose(api: Api) {
+    API.get_or_init(|| api);
+}
+
+pub fn api() -> Api {
+    API.get().copied().unwrap_or(Api::CURRENT)
+}
+
+pub fn is_dat_1() -> bool {
+    api() == Api::DAT_1_2
+}
+
+/// The argument that has a child process use the same version.
+pub fn argument() -> String {
+    format!("--dat={}", api().number())
+}
+
+/// What the registry of that version is called, and its SONAME.
+pub fn names() -> (&'static str, &'static str) {
+    if is_dat_1() { ("libdat", "libdat.so.1") } else { ("libdat2", "libdat2.so.2") }
+}
 
 #[derive(Serialize)]
 pub struct Registry {
@@ -30,7 +54,8 @@ pub struct Registry {
 
 /// Loads libdat2, which reads dat.conf at that moment. The error is the dynamic linker's.
 pub fn load() -> Result<SharedLibrary, String> {
-    SharedLibrary::load(NAME).or_else(|error| match installation::registry() {
+    let (_, soname) = names();
+    SharedLibrary::load(soname).or_else(|error| match installation::registry(soname) {
         Some(ours) => SharedLibrary::load(&ours.to_string_lossy()),
         None => Err(error),
     })
@@ -56,7 +81,7 @@ fn identify() -> Registry {
     });
     let after = |words: &str| log.lines().find_map(|line| Some(line.split_once(words)?.1));
     let path = after(LOADED).and_then(|path| PathBuf::from(path).canonicalize().ok());
-    let ours = after("libdat2: daplrs ").and_then(|rest| rest.split(',').next());
+    let ours = after(&format!("{}: daplrs ", names().0)).and_then(|rest| rest.split(',').next());
     let stock = || Some(format!("stock {}", path.as_ref()?.to_str()?.rsplit_once(".so.")?.1));
     Registry {
         version: ours.map(|version| format!("daplrs {version}")).or_else(stock),

@@ -9,10 +9,10 @@
 @functions consumer
 @expand prototypes
 
-#ifdef __cplusplus
-extern "C"
-#endif
-/* Calls an operation of a provider's extension. <dat2/dat_ib_extensions.h> has a macro for each. */
-DAT_RETURN dat_extension_op(DAT_HANDLE handle, DAT_EXTENDED_OP operation, ...);
+@2.0 #ifdef __cplusplus
+@2.0 extern "C"
+@2.0 #endif
+@2.0 /* Calls an operation of a provider's extension. <dat2/dat_ib_extensions.h> has a macro for each. */
+@2.0 DAT_RETURN dat_extension_op(DAT_HANDLE handle, DAT_EXTENDED_OP operation, ...);
 
 #endif

@@ -23,8 +23,8 @@ typedef struct sockaddr_in6 DAT_SOCK_ADDR6;
 #define DAT_UL_TO_IA_HANDLE(number) ((DAT_IA_HANDLE)(number))
 
 /* Providers and some programs put these words in their own declarations. */
-#define DAT_API
-#define DAT_EXPORT extern
+@2.0 #define DAT_API
+@2.0 #define DAT_EXPORT extern
 #ifndef IN
 #define IN
 #endif

@@ -12,7 +12,8 @@
 
 @types registry
 @expand table
-@functions provider
+@1.2 @functions provider
+@2.0 @functions provider related
 
 /* These go straight to the provider. An IA must be the provider's own handle, and not the registry's. */
 #ifndef DAT_HANDLE_TO_PROVIDER
@@ -22,10 +23,10 @@
   DAT_HANDLE_TO_PROVIDER(ia)->ia_query_func((ia), (async_evd), (ia_mask), (ia_attributes), \
                                             (provider_mask), (provider_attributes))
 #define DAT_IA_CLOSE(ia, flags) DAT_HANDLE_TO_PROVIDER(ia)->ia_close_func((ia), (flags))
-#define DAT_IA_HA_RELATED(ia, name, answer) \
-  DAT_HANDLE_TO_PROVIDER(ia)->ia_ha_related_func((ia), (name), (answer))
-#define DAT_HANDLE_EXTENDEDOP(handle, operation, arguments) \
-  DAT_HANDLE_TO_PROVIDER(handle)->handle_extendedop_func((handle), (operation), (arguments))
+@2.0 #define DAT_IA_HA_RELATED(ia, name, answer) \
+@2.0   DAT_HANDLE_TO_PROVIDER(ia)->ia_ha_related_func((ia), (name), (answer))
+@2.0 #define DAT_HANDLE_EXTENDEDOP(handle, operation, arguments) \
+@2.0   DAT_HANDLE_TO_PROVIDER(handle)->handle_extendedop_func((handle), (operation), (arguments))
 @redirections
 
 #endif

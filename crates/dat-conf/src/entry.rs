@@ -6,8 +6,6 @@ use crate::{Manager, variables::parse_number};
 
 /// The library field of an entry for an installed daplrs.
 pub const OUR_LIBRARY: &str = "libdaplrs.so.2";
-/// The provider version field of an entry for daplrs.
-pub const OUR_VERSION: &str = "daplrs.2.0";
 /// libdat2 drops an entry whose name is longer.
 pub const MAX_NAME: usize = 255;
 
@@ -59,6 +57,22 @@ pub enum Fallback {
 
 impl Api {
     pub const CURRENT: Self = Self { level: 'u', major: 2, minor: 0 };
+    pub const DAT_1_2: Self = Self { level: 'u', major: 1, minor: 2 };
+
+    /// Whether daplrs has a provider table and a registry for it.
+    pub fn is_served(self) -> bool {
+        self == Self::CURRENT || self == Self::DAT_1_2
+    }
+
+    /// Such as "2.0".
+    pub fn number(self) -> String {
+        format!("{}.{}", self.major, self.minor)
+    }
+
+    /// The provider version field of an entry for daplrs.
+    pub fn our_version(self) -> String {
+        format!("daplrs.{}", if self.major == 1 { Self::DAT_1_2 } else { Self::CURRENT }.number())
+    }
 
     /// A missing major or minor number counts as 0, as it does for libdat2.
     pub fn parse(text: &str) -> Option<Self> {
@@ -86,7 +100,7 @@ impl Entry {
             thread_safe: false,
             is_default: true,
             library: library.into(),
-            version: OUR_VERSION.into(),
+            version: Api::CURRENT.our_version(),
             parameters: parameters.into(),
             platform: String::new(),
         }
@@ -95,7 +109,12 @@ impl Entry {
     /// The same entry, served by daplrs with the same connection manager.
     pub fn moved_to(self, library: &str) -> Self {
         let parameters = self.parameters_for_daplrs();
-        Self { library: library.into(), version: OUR_VERSION.into(), parameters, ..self }
+        Self { library: library.into(), version: self.api.our_version(), parameters, ..self }
+    }
+
+    /// An entry of daplrs, for the programs of `api`.
+    pub fn for_api(self, api: Api) -> Self {
+        Self { api, version: api.our_version(), ..self }
     }
 
     /// The parameters that mean to daplrs what these mean to the entry's own library. The stock scm
@@ -175,9 +194,9 @@ impl Entry {
         self.is_default && self.api.level == 'u'
     }
 
-    /// Whether a DAT 2.0 program can open this entry.
-    pub fn is_openable(&self) -> bool {
-        self.is_default && self.api == Api::CURRENT
+    /// Whether a program of `api` can open this entry.
+    pub fn is_openable(&self, api: Api) -> bool {
+        self.is_default && self.api == api
     }
 
     /// The name, API version and thread safety, by which libdat2 looks an entry up.
@@ -200,11 +219,24 @@ impl Entry {
     pub fn fallback(&self) -> Fallback {
         match self.provider() {
             Provider::Other => Fallback::None,
-            _ if self.api != Api::CURRENT => Fallback::Refused("daplrs serves DAT 2.0 only"),
+            _ if !self.api.is_served() => Fallback::Refused("daplrs serves DAT 2.0 and 1.2 only"),
             // A path names one build of daplrs, and no other may be taken for it.
             Provider::Ours if self.library != OUR_LIBRARY => Fallback::None,
+            Provider::Scm | Provider::Ucm if self.api == Api::DAT_1_2 => {
+                Fallback::Refused("of the stock DAT 1.2 providers, daplrs can talk only to cma")
+            }
             Provider::Ours | Provider::Cma | Provider::Scm | Provider::Ucm => Fallback::Daplrs,
             Provider::Mcm => Fallback::Refused("daplrs does not have the mcm connection manager"),
+        }
+    }
+
+    /// The one version of DAT that a stock library implements, judged by its file name.
+    pub fn api_of_stock_library(&self) -> Option<Api> {
+        let file = self.library.rsplit('/').next().filter(|_| self.is_stock())?;
+        match file.split_once(".so.")?.1.split('.').next()? {
+            "1" => Some(Api::DAT_1_2),
+            "2" => Some(Api::CURRENT),
+            _ => None,
         }
     }
 
@@ -271,6 +303,15 @@ mod tests {
             assert_eq!(after.parse().ok().map(|it: crate::Parameters| it.manager), entry.manager());
             assert_eq!(entry.fallback(), Fallback::Daplrs);
         }
+    }
+
+    #[test]
+    fn of_the_stock_dat_1_2_providers_daplrs_stands_in_for_cma_alone() {
+        let old = |library| Entry::ours("it", library, "ib0 0").for_api(Api::DAT_1_2);
+        assert_eq!(old("libdaplcma.so.1").fallback(), Fallback::Daplrs);
+        assert!(matches!(old("libdaplscm.so.1").fallback(), Fallback::Refused(_)));
+        assert_eq!(old("libvendor.so.1").fallback(), Fallback::None);
+        assert_eq!(old("libdaplcma.so.1").moved_to(OUR_LIBRARY).version, "daplrs.1.2");
     }
 
     #[test]

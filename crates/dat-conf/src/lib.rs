@@ -24,8 +24,8 @@ pub mod variables;
 
 pub use dialect::{BYTE_ORDER_MARK, Dialect, TYPOGRAPHIC_QUOTES, is_invisible};
 pub use entry::{
-    Api, Entry, Fallback, MAX_NAME, OUR_LIBRARY, OUR_VERSION, Provider, is_version, quote_if_needed,
+    Api, Entry, Fallback, MAX_NAME, OUR_LIBRARY, Provider, is_version, quote_if_needed,
 };
 pub use file::{ConfFile, Field, Line, MAX_FILE_SIZE};
 pub use parameters::{KEYS, Key, Manager, Parameters, TransportKind};
-pub use places::{PATHS, provider_of_registry};
+pub use places::{PATHS, paths, provider_of_registry};

@@ -1,11 +1,16 @@
-//! Where our libdat2 looks for its files.
+//! Where our registries look for their files.
 
 use std::path::{Path, PathBuf};
 
-use crate::OUR_LIBRARY;
+use crate::{Api, OUR_LIBRARY};
 
 /// The first of these that exists is dat.conf.
 pub const PATHS: [&str; 2] = ["/etc/dat.conf", "/etc/rdma/dat.conf"];
+
+/// The same for the registry of `api`. RHEL keeps its DAT 1.2 entries in a file of their own.
+pub fn paths(api: Api) -> impl Iterator<Item = &'static str> {
+    (api == Api::DAT_1_2).then_some("/etc/rdma/compat-dapl/dat.conf").into_iter().chain(PATHS)
+}
 
 /// The daplrs provider that goes with the libdat2 at `registry`. It is one folder up: in `LIBDIR`
 /// for `LIBDIR/daplrs`, and in `target/release` for `target/release/registry`.

@@ -1,9 +1,9 @@
 //! Opening and closing an IA: what the registry does around the provider's own call.
 
-use dat_abi::*;
-
 use crate::{
-    Result, check,
+    Result,
+    abi::*,
+    check,
     forward::{NOT_IMPLEMENTED, table_of},
     indexes::{self, OpenIa},
     key::Key,

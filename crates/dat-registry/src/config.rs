@@ -7,10 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use dat_conf::{ConfFile, Dialect, Fallback, OUR_LIBRARY, PATHS};
+use dat_conf::{ConfFile, Dialect, Fallback, OUR_LIBRARY};
 use rdma_node::Node;
 
 use crate::{
+    API,
     key::Key,
     library,
     log::{self, ERROR, INFO},
@@ -49,7 +50,7 @@ impl Config {
     pub fn read() -> Self {
         let is_absent =
             |path: &Path| path.metadata().is_err_and(|it| it.kind() == ErrorKind::NotFound);
-        let usual = || PATHS.into_iter().map(PathBuf::from).find(|path| !is_absent(path));
+        let usual = || dat_conf::paths(API).map(PathBuf::from).find(|path| !is_absent(path));
         let entries = match variable("DAT_OVERRIDE").map(PathBuf::from).or_else(usual) {
             Some(path) => read_file(&path),
             None => {
@@ -57,7 +58,11 @@ impl Config {
                     INFO,
                     format_args!("{IDENTITY}, with no dat.conf: offering this node's ports"),
                 );
-                Node::discover().entries(OUR_LIBRARY)
+                Node::discover()
+                    .entries(OUR_LIBRARY)
+                    .into_iter()
+                    .map(|it| it.for_api(API))
+                    .collect()
             }
         };
         let entries =

@@ -1,11 +1,11 @@
-//! The consumer's calls that the registry has a part in. Their comments go into `<dat2/dat.h>`.
+//! The consumer's calls that the registry has a part in. Their comments go into dat.h.
 
 use std::ffi::c_char;
 
-use dat_abi::*;
-
 use crate::{
-    INVALID_IA, adapters,
+    INVALID_IA,
+    abi::*,
+    adapters,
     forward::{NOT_IMPLEMENTED, table_of},
     indexes, invalid,
     key::Key,
@@ -103,6 +103,8 @@ pub unsafe extern "C" fn dat_strerror(
     if kind.is_null() {
         return invalid(DAT_INVALID_ARG2);
     }
+    #[cfg(dat_1)]
+    let status = status_to_2_0(status);
     let (major, minor) = (names::of_type(status), names::of_subtype(status));
     // SAFETY: the consumer's promise.
     unsafe {

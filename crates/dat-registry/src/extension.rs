@@ -2,9 +2,8 @@
 
 use std::ffi::c_char;
 
-use dat_abi::*;
-
 use crate::{
+    abi::*,
     adapters, check, error,
     forward::{NOT_IMPLEMENTED, table_of},
     indexes, invalid,

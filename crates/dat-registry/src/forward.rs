@@ -5,14 +5,12 @@
 
 use std::mem::offset_of;
 
-use dat_abi::*;
-
-use crate::{error, indexes};
+use crate::{abi::*, error, indexes};
 
 pub const NOT_IMPLEMENTED: DAT_RETURN = error(DAT_NOT_IMPLEMENTED, DAT_NO_SUBTYPE);
 
-/// Every provider fills the slots before this one. The stock provider leaves later ones null.
-const FIRST_OPTIONAL_SLOT: usize = offset_of!(DAT_PROVIDER, csp_create_func);
+/// Every provider fills the slots of DAT 1.2. The stock 2.0 provider leaves later ones null.
+const FIRST_OPTIONAL_SLOT: usize = size_of::<dat_abi::v1::DAT_PROVIDER>();
 
 /// # Safety
 /// `handle` is a provider's, whose table outlives `'a`.

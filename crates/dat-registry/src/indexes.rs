@@ -9,9 +9,7 @@ use std::{
     },
 };
 
-use dat_abi::*;
-
-use crate::{INVALID_IA, Result, error, registrations::Id};
+use crate::{INVALID_IA, Result, abi::*, error, registrations::Id};
 
 /// Indexes are below this and addresses are not, since Linux never maps the first page.
 pub const LIMIT: usize = 4096;

@@ -2,7 +2,7 @@
 
 use std::{ffi::c_char, fmt};
 
-use dat_abi::*;
+use crate::abi::*;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Key {
@@ -50,6 +50,12 @@ impl Key {
             dapl_version_minor: self.version.1,
             is_thread_safe: self.thread_safe.into(),
         }
+    }
+
+    /// Whether it asks for DAT 1.2 through libdat2, or for a later version through libdat.so.1. The
+    /// registry would then call the provider with the wrong structures.
+    pub fn is_for_other_registry(&self) -> bool {
+        (self.version.0 == 1) != (DAT_VERSION_MAJOR == 1)
     }
 
     pub fn has_name_of(&self, other: &Self) -> bool {

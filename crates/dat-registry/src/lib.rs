@@ -1,4 +1,5 @@
-//! libdat2, the registry: it reads dat.conf, loads the provider of an entry, and passes calls on.
+//! The registry: it reads dat.conf, loads the provider of an entry, and passes calls on. This crate
+//! is libdat2.so.2. `dat-registry-v1` compiles the same source with `cfg(dat_1)`, as libdat.so.1.
 //!
 //! Every object of a provider begins with a pointer to its table of functions, so most calls are
 //! one jump ([`forward`]). Only an IA is different: the consumer gets a small index in its place
@@ -13,6 +14,7 @@
 mod adapters;
 mod config;
 mod consumer;
+#[cfg(not(dat_1))]
 mod extension;
 mod forward;
 mod indexes;
@@ -22,8 +24,21 @@ mod log;
 mod names;
 mod provider;
 mod registrations;
+#[cfg(not(dat_1))]
+mod related;
 
-use dat_abi::*;
+#[cfg(not(dat_1))]
+use dat_abi as abi;
+#[cfg(dat_1)]
+use dat_abi::v1 as abi;
+use dat_conf::Api;
+
+use self::abi::*;
+
+/// The version of DAT whose programs this registry serves.
+const API: Api = Api { level: 'u', major: DAT_VERSION_MAJOR, minor: DAT_VERSION_MINOR };
+/// What its messages begin with.
+const NAME: &str = if cfg!(dat_1) { "libdat" } else { "libdat2" };
 
 /// The error is a return code.
 type Result<T> = std::result::Result<T, DAT_RETURN>;

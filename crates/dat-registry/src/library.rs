@@ -8,9 +8,8 @@ use std::{
     path::Path,
 };
 
-use dat_abi::*;
-
 use crate::{
+    abi::*,
     key::Key,
     log::{self, INFO},
 };

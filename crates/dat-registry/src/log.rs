@@ -6,7 +6,7 @@ use std::{
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
 
-use crate::config::variable;
+use crate::{NAME, config::variable};
 
 /// Bits of `DAT_DBG_TYPE`. Errors are mistakes in dat.conf.
 pub const ERROR: u32 = 1;
@@ -39,7 +39,7 @@ pub fn write(kind: u32, message: fmt::Arguments<'_>) {
     }
     let mut line = [0; MAX_LINE];
     let mut room = &mut line[..MAX_LINE - 1];
-    let _ = write!(room, "libdat2: {message}");
+    let _ = write!(room, "{NAME}: {message}");
     let length = MAX_LINE - 1 - room.len();
     // A message may quote a line of dat.conf, which must not control the terminal.
     line[..length].iter_mut().filter(|byte| byte.is_ascii_control()).for_each(|byte| *byte = b'?');

@@ -1,4 +1,4 @@
-//! The names that `dat_strerror` gives.
+//! The names that `dat_strerror` gives, for return codes as DAT 2.0 numbers them.
 #![forbid(unsafe_code)]
 
 use std::ffi::CStr;

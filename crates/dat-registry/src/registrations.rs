@@ -9,12 +9,12 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use dat_abi::*;
 use dat_conf::{Fallback, OUR_LIBRARY};
 use rustix_futex_sync::Mutex;
 
 use crate::{
-    NOT_FOUND, Result,
+    API, NOT_FOUND, Result,
+    abi::*,
     config::{Config, Entry},
     error,
     key::Key,
@@ -116,6 +116,10 @@ pub fn remove(key: &Key) -> Result<()> {
 
 /// Gives the table for `key`, and keeps it registered until [`release`].
 pub fn acquire(key: &Key) -> Result<(Id, Table)> {
+    if key.is_for_other_registry() {
+        log::write(INFO, format_args!("entry {key}: this registry serves {API} programs"));
+        return Err(NOT_FOUND);
+    }
     let config = LOADER.lock();
     if let Some(found) = add_user(key, None) {
         return Ok(found);

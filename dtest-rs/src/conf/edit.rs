@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use dat_conf::{ConfFile, Dialect, Entry, Line, Provider};
+use dat_conf::{Api, ConfFile, Dialect, Entry, Line, Provider};
 
 use super::file::{read, require_text};
 use crate::{
@@ -20,8 +20,9 @@ const MARK: &str = "# added by dtest-rs conf";
 const LOCK_LIMIT: Duration = Duration::from_secs(10);
 
 /// Takes our lines out of the file, and puts `entries` at its top: there every program sees them,
-/// even one that lists only 64 entries, and no missing final newline can spoil them.
-pub fn replace_our_lines(path: &Path, entries: &[Entry]) -> Result<()> {
+/// even one that lists only 64 entries, and no missing final newline can spoil them. With `api`, our
+/// lines for the other version of DAT stay.
+pub fn replace_our_lines(path: &Path, api: Option<Api>, entries: &[Entry]) -> Result<()> {
     let path = resolve(path)?;
     let shown = path.display();
     let folder = lock(path.parent().unwrap_or(&path))?;
@@ -37,6 +38,8 @@ pub fn replace_our_lines(path: &Path, entries: &[Entry]) -> Result<()> {
     };
     require_text(&old)?;
 
+    let is_ours =
+        |line: &Line| our_entry(line).is_some_and(|it| api.is_none_or(|api| api == it.api));
     let others: Vec<_> =
         old.lines.iter().filter(|l| !is_ours(l)).flat_map(|l| l.bytes.clone()).collect();
     let theirs = ConfFile::parse(path.clone(), &others, Dialect::Stock);
@@ -72,7 +75,7 @@ pub fn replace_our_lines(path: &Path, entries: &[Entry]) -> Result<()> {
     }
     let by_hand = theirs.entries().filter(|(_, entry)| entry.provider() == Provider::Ours);
     let by_hand: Vec<_> = by_hand.map(|(line, _)| line).collect();
-    if entries.is_empty() && !by_hand.is_empty() {
+    if api.is_none() && !by_hand.is_empty() {
         let lines = output::lines(&by_hand);
         output::line(format_args!("Entries that --add did not write still use daplrs: {lines}"));
     }
@@ -80,9 +83,9 @@ pub fn replace_our_lines(path: &Path, entries: &[Entry]) -> Result<()> {
 }
 
 /// A line that something else ran into is not ours alone, and stays.
-fn is_ours(line: &Line) -> bool {
-    matches!(&line.entry, Some(Ok(_)))
-        && line.bytes[line.comment..].trim_ascii_end() == MARK.as_bytes()
+fn our_entry(line: &Line) -> Option<&Entry> {
+    let is_marked = line.bytes[line.comment..].trim_ascii_end() == MARK.as_bytes();
+    line.entry.as_ref()?.as_ref().ok().filter(|_| is_marked)
 }
 
 /// Follows symbolic links, so that the file is replaced and the link stays.

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use dat_conf::{ConfFile, Dialect, Fallback, OUR_LIBRARY, PATHS};
+use dat_conf::{ConfFile, Dialect, Entry, Fallback, OUR_LIBRARY, PATHS};
 use rdma_node::Node;
 
 use crate::{
@@ -38,8 +38,9 @@ pub fn as_served(chosen: Option<&Path>, node: &Node) -> Result<ConfFile> {
     let registry = registry::in_use();
     let mut file = match (named(chosen), &registry.file, registry.dialect) {
         (None, None, Dialect::Ours) => {
-            let lines = node.entries(OUR_LIBRARY).into_iter().map(|entry| format!("{entry}\n"));
-            let text: String = lines.collect();
+            let entries =
+                node.entries(OUR_LIBRARY).into_iter().map(|it| it.for_api(registry::api()));
+            let text: String = entries.map(|entry| format!("{entry}\n")).collect();
             ConfFile::parse("the built-in dat.conf".into(), text.as_bytes(), Dialect::Ours)
         }
         (.., dialect) => read(&path(chosen), dialect)?,
@@ -47,13 +48,25 @@ pub fn as_served(chosen: Option<&Path>, node: &Node) -> Result<ConfFile> {
     let Some(ours) = registry.own_provider() else { return Ok(file) };
     let mut loads = HashMap::new();
     for entry in file.lines.iter_mut().filter_map(|line| line.entry.as_mut()?.as_mut().ok()) {
-        if registry.fallback(entry) == Fallback::Daplrs
+        if entry.api == registry::api()
+            && registry.fallback(entry) == Fallback::Daplrs
             && !*loads.entry(entry.library.clone()).or_insert_with_key(|it| registry::can_load(it))
         {
             *entry = entry.clone().moved_to(&ours);
         }
     }
     Ok(file)
+}
+
+/// The entries that are for DAT 1.2 when this program uses 2.0, and the reverse.
+pub fn for_other_version(file: &ConfFile) -> impl Iterator<Item = (usize, &Entry)> {
+    let is_other = |it: &Entry| it.is_default && it.api.is_served() && it.api != registry::api();
+    file.entries().filter(move |(_, entry)| is_other(entry))
+}
+
+pub fn other_version_advice(entry: &Entry) -> String {
+    let version = entry.api.number();
+    format!("a {} entry, for DAT {version} programs; try it with --dat {version}", entry.api)
 }
 
 pub fn require_text(file: &ConfFile) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The dat.conf lines that suit this node.
 
-use dat_conf::Entry;
+use dat_conf::{Api, Entry};
 use rdma_node::{IWARP, Node, Port};
 
 pub struct Offer {
@@ -10,9 +10,10 @@ pub struct Offer {
 }
 
 /// `tcp` is where the user wants the TCP entry, if they said.
-pub fn offer(node: &Node, library: &str, tcp: Option<&str>) -> Offer {
+pub fn offer(node: &Node, api: Api, library: &str, tcp: Option<&str>) -> Offer {
     let (mut entries, mut text) = (Vec::new(), String::new());
     for (about, entry) in node.described_entries(library) {
+        let entry = entry.for_api(api);
         text += &format!("# {about}\n{entry}\n");
         entries.push(entry);
     }
@@ -22,7 +23,8 @@ pub fn offer(node: &Node, library: &str, tcp: Option<&str>) -> Offer {
         text += &format!("# {name} port {number} has no line, since iWARP needs an IP address\n");
     }
     let place = tcp.unwrap_or("127.0.0.1");
-    let entry = Entry::ours("daplrs-tcp", library, &format!("{place} 0 transport=tcp"));
+    let entry =
+        Entry::ours("daplrs-tcp", library, &format!("{place} 0 transport=tcp")).for_api(api);
     text += match tcp {
         Some(_) => "# iWARP over an ordinary socket; needs no RDMA device\n",
         None => "# Needs no RDMA device. To reach other nodes, name an interface with --tcp\n",
@@ -63,7 +65,11 @@ mod tests {
     }
 
     fn parameters(node: &Node, tcp: Option<&str>) -> Vec<String> {
-        offer(node, OUR_LIBRARY, tcp).entries.into_iter().map(|entry| entry.parameters).collect()
+        offer(node, Api::CURRENT, OUR_LIBRARY, tcp)
+            .entries
+            .into_iter()
+            .map(|entry| entry.parameters)
+            .collect()
     }
 
     #[test]
@@ -87,14 +93,16 @@ mod tests {
     fn a_port_without_an_address_gets_ucm() {
         let node = node(&[("InfiniBand", "ACTIVE", "ib0", "")]);
         assert_eq!(parameters(&node, None), ["hca0 1 cm=ucm", "127.0.0.1 0 transport=tcp"]);
-        assert!(offer(&node, OUR_LIBRARY, None).text.contains("\ndaplrs-hca0-1u u2.0"));
+        assert!(
+            offer(&node, Api::CURRENT, OUR_LIBRARY, None).text.contains("\ndaplrs-hca0-1u u2.0")
+        );
     }
 
     #[test]
     fn tcp_is_not_put_ahead_of_a_device_without_an_address_unless_asked_for() {
         let node = node(&[(IWARP, "ACTIVE", "eth1", "")]);
         assert!(parameters(&node, None).is_empty());
-        assert!(offer(&node, OUR_LIBRARY, None).text.contains("\n#daplrs-tcp u2.0"));
+        assert!(offer(&node, Api::CURRENT, OUR_LIBRARY, None).text.contains("\n#daplrs-tcp u2.0"));
         assert_eq!(parameters(&node, Some("eth0")), ["eth0 0 transport=tcp"]);
     }
 }

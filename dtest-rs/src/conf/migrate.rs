@@ -1,7 +1,9 @@
 //! `conf --migrate`: the same file with our library in each stock entry, and `cm=` where the stock
 //! library stood for scm or ucm. Nothing else changes, so job scripts keep their entry names.
 
-use dat_conf::{Api, ConfFile, Entry, OUR_VERSION, Provider, quote_if_needed};
+use std::collections::BTreeMap;
+
+use dat_conf::{ConfFile, Entry, Fallback, quote_if_needed};
 
 use super::{file::require_text, mistakes};
 use crate::{
@@ -24,13 +26,17 @@ pub fn migrate(file: &ConfFile, library: &str) -> Result<(Vec<u8>, Vec<String>)>
     }
     let mut text = Vec::new();
     let (mut moved, mut notes) = (0, Vec::new());
-    let (mut old_api, mut mcm) = (Vec::new(), Vec::new());
+    // The lines that cannot move, by the reason.
+    let mut left = BTreeMap::<_, Vec<_>>::new();
     for line in &file.lines {
         let mut bytes = line.bytes.clone();
         match &line.entry {
-            Some(Ok(entry)) if entry.api != Api::CURRENT => old_api.push(line.number),
-            Some(Ok(entry)) if entry.provider() == Provider::Mcm => mcm.push(line.number),
             Some(Ok(entry)) if entry.is_stock() => {
+                if let Fallback::Refused(why) = entry.fallback() {
+                    left.entry(why).or_default().push(line.number);
+                    text.extend(bytes);
+                    continue;
+                }
                 // The later fields first, so that the earlier ones' spans hold.
                 let parameters = entry.parameters_for_daplrs();
                 if parameters != entry.parameters {
@@ -39,7 +45,7 @@ pub fn migrate(file: &ConfFile, library: &str) -> Result<(Vec<u8>, Vec<String>)>
                         quote_if_needed(&parameters).into_bytes(),
                     );
                 }
-                bytes.splice(line.fields[5].span.clone(), OUR_VERSION.bytes());
+                bytes.splice(line.fields[5].span.clone(), entry.api.our_version().into_bytes());
                 bytes.splice(line.fields[4].span.clone(), quote_if_needed(library).into_bytes());
                 moved += 1;
             }
@@ -49,17 +55,16 @@ pub fn migrate(file: &ConfFile, library: &str) -> Result<(Vec<u8>, Vec<String>)>
     }
 
     let new = ConfFile::parse(file.path.clone(), &text, file.dialect);
-    let broken = mistakes(&new).into_iter().filter(|m| m.is_fatal && !old_api.contains(&m.line));
-    let broken = broken.map(|mistake| mistake.line).collect();
+    let is_left = |line| left.values().any(|lines| lines.contains(&line));
+    let broken = mistakes(&new).into_iter().filter(|it| it.is_fatal && !is_left(it.line));
+    let broken: Vec<_> = broken.map(|mistake| mistake.line).collect();
     notes.push(format!("moved {} to daplrs", output::count(moved, "entry", "entries")));
-    for (lines, note) in [
-        (old_api, "cannot move, and left alone: daplrs serves DAT 2.0 only, not u1.2"),
-        (mcm, "cannot move, and left alone: daplrs does not have the mcm connection manager"),
-        (broken, "not usable as written; see `dtest-rs doctor`"),
-    ] {
-        if !lines.is_empty() {
-            notes.push(format!("{}: {note}", output::lines(&lines)));
-        }
+    for (why, lines) in &left {
+        notes.push(format!("{}: cannot move, and left alone: {why}", output::lines(lines)));
+    }
+    if !broken.is_empty() {
+        let lines = output::lines(&broken);
+        notes.push(format!("{lines}: not usable as written; see `dtest-rs doctor`"));
     }
     Ok((text, notes))
 }

@@ -7,7 +7,7 @@ use dat_conf::{
 use rdma_node::Node;
 
 use super::{missing_hardware, repair::repair};
-use crate::{installation, output};
+use crate::{installation, output, registry};
 
 pub struct Mistake {
     pub line: usize,
@@ -138,12 +138,16 @@ fn syntax(line: &Line, is_continued: bool) -> Vec<String> {
 /// Corrects what keeps a well-formed entry from opening, and says what that was.
 fn meaning(entry: &mut Entry) -> Vec<String> {
     let mut faults = Vec::new();
-    if entry.api != Api::CURRENT {
-        faults.push(format!("a {} entry serves no DAT 2.0 program", entry.api));
-        if entry.api.major == 1 && entry.is_stock() {
-            *entry = entry.clone().moved_to(&installation::provider());
-        }
-        entry.api = Api::CURRENT;
+    // Only its vendor knows which version another library implements.
+    if !entry.api.is_served() && entry.provider() != Provider::Other {
+        let meant = if entry.api.major == 1 { Api::DAT_1_2 } else { Api::CURRENT };
+        faults.push(format!("a {} entry serves no DAT {} program", entry.api, meant.number()));
+        entry.api = meant;
+    }
+    if let Some(api) = entry.api_of_stock_library().filter(|&api| api != entry.api) {
+        let (library, version) = (&entry.library, api.number());
+        faults.push(format!("{library} is a DAT {version} library, on a {} line", entry.api));
+        *entry = entry.clone().moved_to(&installation::provider());
     }
     if !entry.is_default {
         faults.push("libdat2 ignores a nondefault entry".into());
@@ -173,7 +177,7 @@ fn entry_in_comment(line: &Line) -> Option<Entry> {
 }
 
 fn thread_safe_only(file: &ConfFile) -> impl Iterator<Item = Mistake> {
-    let openable = || file.entries().filter(|(_, entry)| entry.is_openable());
+    let openable = || file.entries().filter(|(_, entry)| entry.is_openable(registry::api()));
     let has_twin = move |name: &str| openable().any(|(_, e)| e.name == name && !e.thread_safe);
     openable().filter(move |(_, entry)| !has_twin(&entry.name)).map(|(line, entry)| Mistake {
         line,

@@ -9,12 +9,12 @@ mod mistakes;
 mod repair;
 
 use dat_conf::Dialect;
-pub use file::{as_served, path, read};
+pub use file::{as_served, for_other_version, other_version_advice, path, read};
 pub use hardware::missing_hardware;
 pub use mistakes::{mistake_in_the_way, mistakes};
 use rdma_node::Node;
 
-use crate::{cli::ConfArgs, failure::Result, installation, output};
+use crate::{cli::ConfArgs, failure::Result, installation, output, registry};
 
 pub const TCP_ADVICE: &str = "An entry with transport=tcp needs no device: `dtest-rs conf` prints \
     one, and `dtest-rs conf --add` installs it";
@@ -28,10 +28,11 @@ pub fn main(args: &ConfArgs) -> Result<()> {
         notes.iter().for_each(|note| eprintln!("dtest-rs: {note}"));
         return Ok(());
     }
-    let offer = || lines::offer(&Node::discover(), &library, args.tcp.as_deref());
+    let offer = || lines::offer(&Node::discover(), registry::api(), &library, args.tcp.as_deref());
     if args.add || args.remove {
         let entries = if args.add { offer().entries } else { Vec::new() };
-        return edit::replace_our_lines(&path(args.file.as_deref()), &entries);
+        let api = args.add.then(registry::api);
+        return edit::replace_our_lines(&path(args.file.as_deref()), api, &entries);
     }
     output::bytes(offer().text.as_bytes());
     Ok(())

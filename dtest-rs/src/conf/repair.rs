@@ -48,7 +48,9 @@ fn guess(text: &str) -> Option<Entry> {
     }
     let mut entry = Entry::ours(words[0], words[library], "");
     for word in &words[1..library] {
-        entry.api = api(word).unwrap_or(entry.api);
+        if let Some(api) = api(word) {
+            entry = entry.for_api(api);
+        }
         let safety = nearest(word, ["nonthreadsafe", "threadsafe"].into_iter());
         entry.thread_safe |= safety == Some("threadsafe");
     }

@@ -3,6 +3,7 @@
 use std::{ffi::CString, net::IpAddr, ptr, rc::Rc};
 
 use dat_abi::*;
+use dat_conf::Api;
 use rdma_node::{Node, Port};
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,7 @@ use super::{
 };
 use crate::{
     failure::{Failure, Result},
-    output, sys,
+    output, registry, sys,
 };
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -76,7 +77,7 @@ impl Adapter {
         let name = CString::new(entry).map_err(|_| Failure::new("the name holds a zero byte"))?;
         let mut errors = DAT_HANDLE_NULL;
         let ia = Object::create("dat_ia_open", ("dat_ia_close", close), &[], |ia| {
-            let (major, minor, safe) = (DAT_VERSION_MAJOR, DAT_VERSION_MINOR, thread_safe.into());
+            let (Api { major, minor, .. }, safe) = (registry::api(), thread_safe.into());
             // SAFETY: the name is a C string, and both results have a place.
             unsafe {
                 (lib().dat_ia_openv)(
@@ -164,9 +165,10 @@ fn query(entry: &str, ia: &Object) -> Result<(AdapterInfo, u32)> {
 fn provider_path(ia: &Object) -> Option<String> {
     let mut own = DAT_HANDLE_NULL;
     // SAFETY: the IA is live, and the provider's own handle begins with the address of its table.
+    // That begins as the shorter table of DAT 1.2 does.
     let table = unsafe {
         words::check("dats_get_ia_handle", (lib().dats_get_ia_handle)(ia.handle, &mut own)).ok()?;
-        &**own.cast::<*const DAT_PROVIDER>()
+        &**own.cast::<*const v1::DAT_PROVIDER>()
     };
     Some(sys::file_of(table.ia_query_func? as *const _)?.to_string_lossy().into_owned())
 }

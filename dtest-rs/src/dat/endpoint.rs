@@ -6,7 +6,8 @@ use dat_abi::*;
 
 use super::{
     Adapter, Address, AddressHandle, Cno, Evd, Object, Region, Remote, Span, attribute, call_log,
-    library::lib, microseconds, words,
+    library::{extension, lib},
+    microseconds, words,
 };
 use crate::failure::Result;
 
@@ -172,7 +173,7 @@ impl Endpoint {
                 // SAFETY: as for a send. These are the operation's arguments, and an address handle
                 // lasts as long as the EP that it came to.
                 let status = unsafe {
-                    (lib().dat_extension_op)(
+                    (extension()?.dat_extension_op)(
                         ep,
                         send,
                         1 as DAT_COUNT,

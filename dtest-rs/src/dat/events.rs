@@ -5,7 +5,10 @@ use std::{os::fd::RawFd, rc::Rc, time::Duration};
 use dat_abi::*;
 
 use super::{Adapter, Object, Request, library::lib, microseconds, slice, words};
-use crate::{failure::Result, sys};
+use crate::{
+    failure::{Failure, Result},
+    registry, sys,
+};
 
 /// Where a UD endpoint sends to reach one peer's endpoint.
 #[derive(Clone, Copy)]
@@ -138,6 +141,10 @@ impl Cno {
     /// A CNO with a descriptor. libdat2 does not export `dat_cno_fd_create`, so the call goes
     /// through the provider's table, to which the first word of the provider's handle points.
     pub fn with_descriptor(adapter: &Adapter) -> Result<Self> {
+        if registry::is_dat_1() {
+            return Err(Failure::new("DAT 1.2 has no CNO descriptors, which --wait fd needs")
+                .because("use --wait cno"));
+        }
         let (mut ia, mut fd) = (DAT_HANDLE_NULL, -1);
         // SAFETY: the IA is live, and the result has a place.
         let status = unsafe { (lib().dats_get_ia_handle)(adapter.ia.handle, &mut ia) };

@@ -11,6 +11,7 @@ mod events;
 mod library;
 mod memory;
 mod service;
+mod v1;
 pub mod words;
 
 use std::{

@@ -7,7 +7,7 @@ use dat_abi::*;
 use super::{library::lib, string};
 use crate::{
     failure::{Failure, Kind, Result},
-    output, sys,
+    output, registry, sys,
 };
 
 /// A `match` on constants that yields the constant's name before the rest of its arm.
@@ -88,7 +88,10 @@ pub fn event(number: DAT_EVENT_NUMBER) -> Failure {
     let known = named!(number, {
         DAT_CONNECTION_EVENT_PEER_REJECTED => (
             "the server rejected the connection",
-            "another program listens on that port; for the stock dtest use --stock-peer",
+            match registry::is_dat_1() {
+                true => "a DAT 1.2 reject cannot say why; see the server's output",
+                false => "another program listens on that port; for the stock dtest use --stock-peer",
+            },
         ),
         DAT_CONNECTION_EVENT_NON_PEER_REJECTED => (
             "the connection was refused",

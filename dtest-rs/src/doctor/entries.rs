@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use dat_conf::{ConfFile, Entry, Manager, OUR_LIBRARY, Provider};
+use dat_conf::{Api, ConfFile, Entry, Fallback, Manager, OUR_LIBRARY, Provider};
 use rdma_node::{IWARP, Node};
 
 use super::{Finding, Level};
@@ -67,6 +67,7 @@ pub fn check(file: &ConfFile, node: &Node, all: &mut Vec<Finding>) -> Vec<String
             }
         }
     }
+    findings.extend(other_version(file));
     // Distributions ship lines for every adapter. If there are few, they are the user's own.
     let (stock, own): (Vec<_>, _) = absent.into_iter().partition(|(_, entry, _)| entry.is_stock());
     for (group, kind) in [(stock, "stock entries"), (own, "entries")] {
@@ -91,6 +92,14 @@ pub fn check(file: &ConfFile, node: &Node, all: &mut Vec<Finding>) -> Vec<String
     usable
 }
 
+/// One note for the entries that this run does not try.
+fn other_version(file: &ConfFile) -> Option<Finding> {
+    let (lines, entries): (Vec<_>, Vec<_>) = conf::for_other_version(file).unzip();
+    let version = entries.first()?.api.number();
+    let text = format!("for DAT {version} programs; `dtest-rs doctor --dat {version}` tries those");
+    Some(Finding { lines, ..Finding::new(Level::Note, text) })
+}
+
 /// A file with CRLF line ends has one mistake, not sixty.
 fn merge_repeats(findings: Vec<Finding>) -> Vec<Finding> {
     let is_common = |text: &str| findings.iter().filter(|other| other.text == text).count() > FEW;
@@ -110,8 +119,9 @@ fn refused(entry: &Entry, refusal: &Refusal, node: &Node) -> Finding {
         Obstacle::Hardware => Some(relocate(entry, node)),
         // Another vendor's parameters would mean nothing to the libraries that we know.
         Obstacle::Library if !entry.version.starts_with("dapl") => None,
-        // No other library can talk to an mcm peer.
-        Obstacle::Library => (entry.provider() != Provider::Mcm).then(|| relink(entry)),
+        // No other library can talk to the peers of mcm, or of the scm of DAT 1.2.
+        Obstacle::Library if matches!(entry.fallback(), Fallback::Refused(_)) => None,
+        Obstacle::Library => Some(relink(entry)),
         Obstacle::Shadowed => Some(Entry { name: format!("{}-2", entry.name), ..entry.clone() }),
         Obstacle::Parameters | Obstacle::Provider => None,
     };
@@ -125,7 +135,8 @@ fn relocate(entry: &Entry, node: &Node) -> Entry {
     let ours = |parameters: &str| {
         let library =
             if entry.is_stock() { installation::provider() } else { entry.library.clone() };
-        Entry { thread_safe: entry.thread_safe, ..Entry::ours(&entry.name, &library, parameters) }
+        let ours = Entry::ours(&entry.name, &library, parameters).for_api(entry.api);
+        Entry { thread_safe: entry.thread_safe, ..ours }
     };
     let at = |place| Entry {
         parameters: entry.parameters.replacen(entry.place(), place, 1),
@@ -156,9 +167,12 @@ fn relocate(entry: &Entry, node: &Node) -> Entry {
 
 /// The entry with the library that was probably meant.
 fn relink(entry: &Entry) -> Entry {
-    let stock = ["libdaplofa.so.2", "libdaploscm.so.2", "libdaploucm.so.2"];
+    let stock: &[_] = match entry.api {
+        Api::DAT_1_2 => &["libdaplcma.so.1"],
+        _ => &["libdaplofa.so.2", "libdaploscm.so.2", "libdaploucm.so.2"],
+    };
     let file = entry.library.rsplit('/').next().unwrap_or_default();
-    match conf::nearest(file, stock.into_iter()).filter(|near| *near != entry.library) {
+    match conf::nearest(file, stock.iter().copied()).filter(|near| *near != entry.library) {
         Some(near) if entry.provider() != Provider::Ours => {
             Entry { library: near.into(), ..entry.clone() }
         }

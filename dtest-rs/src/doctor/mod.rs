@@ -107,8 +107,9 @@ fn print(Diagnosis { file, findings, usable, .. }: &Diagnosis, node: &Node) {
     }
     output::line(match &usable[..] {
         [first, ..] => format!(
-            "\n{} usable. Next: dtest-rs --loopback -P {first}",
-            output::count(usable.len(), "entry is", "entries are")
+            "\n{} usable. Next: dtest-rs --loopback -P {first}{}",
+            output::count(usable.len(), "entry is", "entries are"),
+            if registry::is_dat_1() { " --dat 1.2" } else { "" }
         ),
         [] if node.devices.is_empty() => format!("\nNo entry is usable. {}.", conf::TCP_ADVICE),
         [] => "\nNo entry is usable. `dtest-rs conf` prints lines for this node's devices.".into(),

@@ -59,6 +59,7 @@ fn spawn(run: Run) -> Result<Child> {
     let mut command = sys::this_program()?;
     command
         .args(["--server", "--port=0", "--announce", "--json"])
+        .arg(crate::registry::argument())
         .arg(format!("--provider={}", run.adapter.info.entry))
         .arg(format!("--wait={}", spelling(args.wait())))
         .arg(format!("--timeout={}", args.timeout.as_secs_f64()))

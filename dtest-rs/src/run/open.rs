@@ -10,18 +10,23 @@ use crate::{
     failure::{Failure, Result},
     output,
     probe::{self, Obstacle},
+    registry,
 };
 
 const DOCTOR: &str = "`dtest-rs doctor` checks everything";
 
 pub fn adapter(args: &TestArgs, node: &Node) -> Result<Adapter> {
+    if args.ud && registry::is_dat_1() {
+        return Err(Failure::new("--ud needs DAT 2.0").because("DAT 1.2 has no UD extension"));
+    }
     let file = conf::as_served(None, node).map_err(|failure| failure.because(advice(node)))?;
     let path = file.path.display();
     if let Some(line) = file.lines.iter().find(|line| line.aborts_libdat2) {
         return Err(Failure::new(format!("libdat2 would crash on line {} of {path}", line.number))
             .because(format!("a quote there is never closed; {DOCTOR}")));
     }
-    let usable = file.entries().map(|(_, entry)| entry).filter(|entry| entry.is_openable());
+    let usable =
+        file.entries().map(|(_, entry)| entry).filter(|entry| entry.is_openable(registry::api()));
     let mut entries: Vec<_> = usable.collect();
     // Programs ask for a nonthreadsafe entry unless they are built otherwise.
     entries.sort_by_key(|entry| entry.thread_safe);
@@ -46,7 +51,8 @@ pub fn adapter(args: &TestArgs, node: &Node) -> Result<Adapter> {
         return Ok(adapter);
     }
     let total = output::count(entries.len(), "entry", "entries");
-    let none = Failure::new(format!("nothing in {path} opens; it has {total} for DAT 2.0"));
+    let version = registry::api().number();
+    let none = Failure::new(format!("nothing in {path} opens; it has {total} for DAT {version}"));
     Err(match first_failure {
         Some((failure, entry)) => {
             let cause = explain(failure, entry, node).cause.unwrap_or_default();
@@ -54,7 +60,12 @@ pub fn adapter(args: &TestArgs, node: &Node) -> Result<Adapter> {
         }
         None => none.because(match conf::mistake_in_the_way(&file, node) {
             Some(mistake) => format!("line {}: {}; {DOCTOR}", mistake.line, mistake.text),
-            None => advice(node),
+            None => match conf::for_other_version(&file).next().filter(|_| entries.is_empty()) {
+                Some((line, entry)) => {
+                    format!("line {line}: {}", conf::other_version_advice(entry))
+                }
+                None => advice(node),
+            },
         }),
     })
 }
@@ -90,6 +101,9 @@ fn unknown_name(name: &str, file: &ConfFile, node: &Node) -> Failure {
     let on_its_line = mistakes.iter().filter(|m| m.fixed.iter().any(|entry| entry.name == name));
     if let Some(mistake) = on_its_line.min_by_key(|mistake| !mistake.is_fatal) {
         return failure.because(format!("line {}: {}; {DOCTOR}", mistake.line, mistake.text));
+    }
+    if let Some((line, entry)) = conf::for_other_version(file).find(|(_, it)| it.name == name) {
+        return failure.because(format!("line {line}: {}", conf::other_version_advice(entry)));
     }
     match conf::nearest(name, file.entries().map(|(_, entry)| entry.name.as_str())) {
         Some(near) => failure.because(format!("a slip for \"{near}\"; `dtest-rs list` shows all")),

@@ -128,8 +128,8 @@ fn adds_at_the_same_time_leave_one_set_of_lines() {
 fn migrate_keeps_each_manager_and_says_what_cannot_move() {
     let site = Site::with(STOCK);
     let notes = [
-        "moved 3 entries",
-        "line 6: cannot move",
+        "moved 4 entries",
+        "line 10: cannot move, and left alone: of the stock DAT 1.2 providers",
         "line 9: cannot move, and left alone: daplrs does not have the mcm",
     ];
     assert_eq!(

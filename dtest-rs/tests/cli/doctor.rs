@@ -126,9 +126,19 @@ fn moved(name: &str, parameters: &str) -> String {
 }
 
 #[test]
-fn a_dat_1_2_line_gets_its_equivalent() {
-    let old = r#"OpenIB-cma u1.2 nonthreadsafe default libdaplcma.so.1 dapl.1.2 "ib0 0" """#;
-    names(old, "a u1.2 entry", &[moved("OpenIB-cma", "ib0 0")]);
+fn a_dat_1_2_line_is_no_mistake_and_is_never_made_a_2_0_one() {
+    for library in ["libdaplcma.so.1 dapl.1.2", "/opt/libvendor.so.1 vendor.1.2"] {
+        let old = format!(r#"old u1.2 nonthreadsafe default {library} "ib0 0" """#);
+        let diagnosis = names(&old, "doctor --dat 1.2", &[]);
+        assert!(!diagnosis.to_string().contains("old u2.0"), "{diagnosis:#}");
+    }
+}
+
+#[test]
+fn a_stock_library_of_the_other_version_is_replaced_and_the_line_keeps_its_version() {
+    let line = r#"x u1.2 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "ib0 0" """#;
+    let fixed = moved("x", "ib0 0").replace("u2.0", "u1.2").replace("daplrs.2.0", "daplrs.1.2");
+    names(line, "is a DAT 2.0 library, on a u1.2 line", &[fixed]);
 }
 
 #[test]

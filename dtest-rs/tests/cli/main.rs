@@ -5,6 +5,7 @@
 
 mod arguments;
 mod conf;
+mod dat_1_2;
 mod doctor;
 mod failures;
 mod runs;
