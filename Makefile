@@ -39,9 +39,9 @@ PAGES := docs/configuration.md docs/daplrs.7
 LINT_SUITES := rustfmt clippy shellcheck ruff mypy header tables imports
 FAST_SUITES := cargo tcp-stock registry headers
 # These need no guest either, but take longer or download Intel MPI.
-HOST_SUITES := tcp-mpi tcp-capture memcheck models fuzz install compat ours-tcp
+HOST_SUITES := tcp-mpi tcp-capture memcheck models fuzz install compat ours-tcp dat-1.2
 GUEST_SUITES := overhead dtest-rs pair consumer device-faults link-faults verbs verbs-seam \
-	managers managers-pair iwarp tcp-interop compat-devices registry-devices
+	managers managers-pair iwarp tcp-interop compat-devices registry-devices dat-1.2-devices
 TEST_SUITES := $(LINT_SUITES) $(FAST_SUITES) $(HOST_SUITES) $(GUEST_SUITES)
 # Only `make test-full` runs these.
 LONG_SUITES := memcheck-all fuzz-long soak portable msrv \
@@ -132,6 +132,8 @@ suite-install: $(READY)
 	$(LAB)/install-suite
 suite-compat: $(READY)
 	$(LAB)/compat-suite interfaces conf dtest-rs tcp
+suite-dat-1.2: $(READY)
+	$(LAB)/dat-1.2-suite host
 
 suite-overhead: $(READY)
 	$(LAB)/overhead --check libdaplofa.so.2 target/release/libdaplrs.so
@@ -162,6 +164,8 @@ suite-compat-devices: $(READY)
 
 suite-registry-devices: $(READY) target/registry-consumer mpi-programs
 	$(LAB)/rdma-vm $(LAB)/registry-suite devices
+suite-dat-1.2-devices: $(READY)
+	$(LAB)/dat-1.2-suite devices roce iwarp
 
 # The suites above use the system's libdat2, which is the stock one. This runs one of them on ours.
 suite-ours-%: $(READY)
