@@ -24,7 +24,7 @@ CARGO ?= cargo
 ARCHITECTURES ?= x86_64 aarch64
 
 REGISTRY := target/release/registry
-BUILT := target/release/libdaplrs.so target/release/dtest-rs $(REGISTRY)/libdat2.so.2
+BUILT := target/release/libdaplrs.so target/release/dtest-rs $(REGISTRY)/libdat2.so.2 $(REGISTRY)/libdat.so.1
 # Every file counts, so the C files under src do too.
 SOURCES := Cargo.toml Cargo.lock build.rs \
 	$(shell find src crates patches dtest-rs/src dtest-rs/Cargo.toml -type f)
@@ -40,9 +40,10 @@ PAGES := docs/configuration.md docs/daplrs.7
 LINT_SUITES := rustfmt clippy shellcheck ruff mypy header tables imports
 FAST_SUITES := cargo tcp-stock registry headers
 # These need no guest either, but take longer or download Intel MPI.
-HOST_SUITES := tcp-mpi tcp-capture memcheck models fuzz install compat ours-tcp
+HOST_SUITES := tcp-mpi tcp-capture memcheck models fuzz install compat ours-tcp dat-1.2
 GUEST_SUITES := overhead dtest-rs pair consumer device-faults link-faults verbs verbs-seam \
-	managers managers-pair adapters adapter-faults iwarp tcp-interop compat-devices registry-devices
+	managers managers-pair adapters adapter-faults iwarp tcp-interop compat-devices registry-devices \
+	dat-1.2-devices
 TEST_SUITES := $(LINT_SUITES) $(FAST_SUITES) $(HOST_SUITES) $(GUEST_SUITES)
 # Only `make test-full` runs these.
 LONG_SUITES := memcheck-all fuzz-long soak portable msrv coverage \
@@ -139,6 +140,8 @@ suite-install: $(READY)
 	$(LAB)/install-suite
 suite-compat: $(READY)
 	$(LAB)/compat-suite interfaces conf dtest-rs tcp
+suite-dat-1.2: $(READY)
+	$(LAB)/dat-1.2-suite host
 
 suite-overhead: $(READY)
 	$(LAB)/overhead --check libdaplofa.so.2 target/release/libdaplrs.so
@@ -175,6 +178,8 @@ suite-compat-devices: $(READY)
 
 suite-registry-devices: $(READY) target/registry-consumer mpi-programs
 	$(LAB)/rdma-vm $(LAB)/registry-suite devices
+suite-dat-1.2-devices: $(READY)
+	$(LAB)/dat-1.2-suite devices roce iwarp
 
 # The suites above use the system's libdat2, which is the stock one. This runs one of them on ours.
 suite-ours-%: $(READY)
@@ -218,7 +223,7 @@ target/docs/%: docs/% $(shell find crates/dat-conf -type f)
 # Debian's cbindgen predates the spelling `unsafe(no_mangle)`.
 .PHONY: target/include
 target/include: src/constants.rs src/ffi/exports.rs | packages-test
-	@rm -rf $@ && scripts/make-headers $@/dat2
+	@rm -rf $@ && scripts/make-headers 2.0 $@/dat2 && scripts/make-headers 1.2 $@/dat
 	sed -e '/^\/\/!/d; /^#!/d; s/unsafe(no_mangle)/no_mangle/' $^ >target/exports.rs
 	cbindgen --quiet --config cbindgen.toml target/exports.rs >$@/daplrs.h
 
