@@ -67,9 +67,12 @@ mod va_list;
 mod version;
 mod wait;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    ffi::CStr,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
-use dat_abi::{DAT_COUNT, DAT_RETURN};
+use dat_abi::{DAT_COUNT, DAT_RETURN, names};
 
 use self::code::{Signature, code, error_code};
 use crate::{
@@ -125,7 +128,13 @@ fn count(value: impl TryInto<DAT_COUNT>) -> DAT_COUNT {
 }
 
 fn trace(name: &str, code: DAT_RETURN) {
-    log::debug!(target: API, "dat_{name}: {code:#010x}");
+    let text = |name: Option<&'static CStr>| name.unwrap_or(c"unknown").to_string_lossy();
+    log::debug!(
+        target: API,
+        "dat_{name}: {} {}",
+        text(names::of_type(code)),
+        text(names::of_subtype(code))
+    );
 }
 
 #[cfg(test)]

@@ -366,11 +366,12 @@ fn lossy_connects_again_after_a_stale_reject_and_keeps_its_receives() {
 
 fn lossy_gives_up_after_a_second_stale_reject() {
     set_variable("IMITATE_STALE", "1");
+    set_variable("DAPL_DBG_TYPE", "0x8");
     let (client, listener) = (Ia::open().side(), Ia::open());
     let place = listener.listen();
     client.ep.connect(place.address, place.port, &[]).ok();
     client.sees(DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
-    logged_once(&["warning", "connecting once more"]);
+    logged_once(&["connecting once more"]);
 }
 
 fn lossy_takes_a_message_for_the_rtu_that_was_lost() {

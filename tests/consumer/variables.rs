@@ -169,7 +169,7 @@ fn each_bit_of_the_mask_logs_its_topic_to_standard_error() {
     assert!(lines_with("DAPL_DBG_TYPE", "0x4").contains("streams DTO"));
     let events = lines_with("DAPL_DBG_TYPE", "0x8");
     assert!(events.lines().any(|line| line.contains(" with ") && line.contains("EVENT_BROKEN")));
-    assert!(lines_with("DAPL_DBG_LEVEL", "0x100").contains("dat_pz_create"));
+    assert!(lines_with("DAPL_DBG_LEVEL", "0x100").contains("dat_pz_create: DAT_SUCCESS"));
     assert_eq!(lines_with("DAPL_DBG_DEST", "0"), "");
 }
 

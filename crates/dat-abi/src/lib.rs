@@ -16,6 +16,7 @@ mod ia;
 mod ib;
 mod macros;
 mod memory;
+pub mod names;
 pub mod prototypes;
 mod provider;
 mod registry;

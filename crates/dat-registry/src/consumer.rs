@@ -2,6 +2,8 @@
 
 use std::ffi::c_char;
 
+use dat_abi::names;
+
 use crate::{
     INVALID_IA,
     abi::*,
@@ -9,7 +11,7 @@ use crate::{
     forward::{NOT_IMPLEMENTED, table_of},
     indexes, invalid,
     key::Key,
-    names, registrations, run,
+    registrations, run,
 };
 
 /// Opens the dat.conf entry that has this name, version and thread safety. Programs use the macro

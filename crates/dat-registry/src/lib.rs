@@ -21,7 +21,6 @@ mod indexes;
 mod key;
 mod library;
 mod log;
-mod names;
 mod provider;
 mod registrations;
 #[cfg(not(dat_1))]

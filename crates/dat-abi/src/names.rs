@@ -3,7 +3,7 @@
 
 use std::ffi::CStr;
 
-use dat_abi::*;
+use crate::*;
 
 /// The name of the constant that `$value` equals.
 macro_rules! name_of {
