@@ -74,6 +74,16 @@ pub struct DtoCompletion {
     pub length: u32,
 }
 
+impl DtoCompletion {
+    /// Whether it is the success of a connected endpoint's send, receive, RDMA write or RDMA read,
+    /// with no extension data.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        use Opcode::*;
+        self.outcome == Outcome::Done && matches!(self.opcode, Send | Write | Read | Receive)
+    }
+}
+
 /// The end of a UD endpoint's address resolution.
 pub struct Resolution {
     pub ep: Handle,

@@ -29,6 +29,7 @@ mod ring;
 pub mod rmr;
 pub mod sp;
 pub mod srq;
+mod srq_slots;
 pub mod wait;
 
 use std::{

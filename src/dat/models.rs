@@ -89,7 +89,7 @@ impl Fixture {
             opcode: Opcode::Send,
             flags: CompletionFlags::default(),
         };
-        self.ring.record(posted).map(submit)
+        self.ring.record(posted, None).map(submit)
     }
 
     /// Posts an operation that completes before its post returns.

@@ -47,13 +47,9 @@ struct RingSlot {
     length: AtomicU32,
     /// The opcode is in the high half.
     opcode_and_flags: AtomicU32,
-}
-
-/// A [`Remote`], kept only for the log of a failure.
-#[derive(Default)]
-struct RemoteSlot {
-    address: AtomicU64,
-    key: AtomicU32,
+    /// A [`Remote`], kept only for the log of a failure.
+    remote_address: AtomicU64,
+    remote_key: AtomicU32,
 }
 
 const OPCODE_SHIFT: u32 = 16;
@@ -81,8 +77,6 @@ pub struct WorkRing<T: Transport> {
     tail: AtomicU32,
     /// There are `mask + 1`.
     slots: Box<[RingSlot]>,
-    /// As many, in a ring of requests.
-    remotes: Box<[RemoteSlot]>,
     mask: u32,
 }
 
@@ -97,6 +91,9 @@ pub enum QueueKind {
 impl<T: Transport> WorkRing<T> {
     pub fn new(id_prefix: u64, kind: QueueKind, depth: u32, ep: &Ep<T>) -> Result<Self> {
         let size = (depth + u32::from(kind == QueueKind::Requests)).next_power_of_two();
+        let mut slots = Vec::new();
+        slots.try_reserve_exact(size as usize)?;
+        slots.resize_with(size as usize, RingSlot::default);
         Ok(Self {
             id_prefix,
             ep_handle: ep.handle(),
@@ -107,15 +104,14 @@ impl<T: Transport> WorkRing<T> {
             depth,
             head: AtomicU32::new(0),
             tail: AtomicU32::new(0),
-            slots: blank(size)?,
-            remotes: blank(if kind == QueueKind::Requests { size } else { 0 })?,
+            slots: slots.into(),
             mask: size - 1,
         })
     }
 
     /// Records an operation, and gives the id under which to post it.
     #[inline(always)]
-    pub fn record(&self, work: PostedWork) -> Result<u64> {
+    pub fn record(&self, work: PostedWork, remote: Option<Remote>) -> Result<u64> {
         let head = self.head.load(Relaxed);
         let room = self.depth + u32::from(work.opcode == Opcode::Nop);
         let end = self.tail.load(Acquire).wrapping_add(room);
@@ -125,18 +121,13 @@ impl<T: Transport> WorkRing<T> {
         if work.opcode != Opcode::Receive {
             slot.length.store(work.length, Relaxed);
         }
+        if let Some(Remote { address, key }) = remote {
+            slot.remote_address.store(address, Relaxed);
+            slot.remote_key.store(key, Relaxed);
+        }
         slot.opcode_and_flags.store((work.opcode as u32) << OPCODE_SHIFT | work.flags.0, Relaxed);
         self.head.store(head.wrapping_add(1), Release);
         Ok(self.id_prefix | u64::from(head))
-    }
-
-    /// Follows `record` for an RDMA write, an RDMA read or an atomic.
-    #[inline(always)]
-    pub fn record_remote(&self, number: u32, remote: Remote) {
-        if let Some(slot) = self.remotes.get((number & self.mask) as usize) {
-            slot.address.store(remote.address, Relaxed);
-            slot.key.store(remote.key, Relaxed);
-        }
     }
 
     /// The place in the peer's memory that an operation names, if it names one.
@@ -146,8 +137,11 @@ impl<T: Transport> WorkRing<T> {
             self.get(number).opcode,
             Write | WriteImmediate | Read | FetchAdd | CompareSwap
         );
-        let slot = self.remotes.get((number & self.mask) as usize).filter(|_| has_one)?;
-        Some(Remote { address: slot.address.load(Relaxed), key: slot.key.load(Relaxed) })
+        let RingSlot { remote_address, remote_key, .. } = self.slot(number);
+        has_one.then(|| Remote {
+            address: remote_address.load(Relaxed),
+            key: remote_key.load(Relaxed),
+        })
     }
 
     /// Forgets the newest operation, which the transport has refused.
@@ -164,6 +158,14 @@ impl<T: Transport> WorkRing<T> {
         let slot = self.slot(number);
         let packed = slot.opcode_and_flags.load(Relaxed);
         if packed & !PLAIN == 0 { Some(slot.unpack(packed & PLAIN)) } else { None }
+    }
+
+    /// Like [`Self::get`], but only for an operation that is `opcode` and is not suppressed.
+    #[inline(always)]
+    pub fn get_if(&self, number: u32, opcode: Opcode) -> Option<PostedWork> {
+        const IGNORED: u32 = FLAGS_MASK & !CompletionFlags::SUPPRESS.0;
+        let (slot, wanted) = (self.slot(number), (opcode as u32) << OPCODE_SHIFT);
+        (slot.opcode_and_flags.load(Relaxed) & !IGNORED == wanted).then(|| slot.unpack(wanted))
     }
 
     pub fn get(&self, number: u32) -> PostedWork {
@@ -215,13 +217,6 @@ impl<T: Transport> WorkRing<T> {
         // SAFETY: there are `mask + 1` slots.
         unsafe { self.slots.get_unchecked((number & self.mask) as usize) }
     }
-}
-
-fn blank<S: Default>(count: u32) -> Result<Box<[S]>> {
-    let mut slots = Vec::new();
-    slots.try_reserve_exact(count as usize)?;
-    slots.resize_with(count as usize, S::default);
-    Ok(slots.into())
 }
 
 impl RingSlot {

@@ -1,8 +1,9 @@
 //! Shared receive queues. Their receives complete in any order and on any EVD.
 
-use std::sync::{Arc, Weak};
-
-use rustix_futex_sync::lock_api::MutexGuard;
+use std::{
+    mem,
+    sync::{Arc, Weak},
+};
 
 use super::{
     describe::{Description, name},
@@ -11,11 +12,12 @@ use super::{
     ia::Ia,
     object::{Header, InUse, Object, tag},
     pz::Pz,
+    srq_slots::SrqSlots,
     within,
 };
 use crate::{
     error::{Conflict, Error, Param, Resource, Result, Role, ensure},
-    handle::{Handle, Kind, SlotMutex, SlotMutexGuard},
+    handle::{Handle, Kind, SlotSpinLock, Tag},
     transport::{EventHandler, QueueCaps, Sge, Srq as _, SrqEvent, Transport},
 };
 
@@ -23,16 +25,14 @@ pub struct Srq<T: Transport> {
     header: Header<T>,
     pub(super) pz: Handle,
     /// `None` once freed.
-    state: SlotMutex<Option<SrqInner<T>>>,
+    state: SlotSpinLock<Option<SrqInner<T>>>,
 }
 
 struct SrqInner<T: Transport> {
-    queue: T::Srq,
+    queue: Arc<T::Srq>,
     _pz: InUse<Pz<T>>,
     caps: QueueCaps,
-    /// The cookie of each posted receive. A receive's id is its index here.
-    slots: Vec<Option<u64>>,
-    free_slots: Vec<u32>,
+    slots: SrqSlots,
     watermark: u32,
     /// The watermark's one event is still to come.
     armed: bool,
@@ -61,34 +61,24 @@ pub struct SrqInfo {
 }
 
 impl<T: Transport> SrqInner<T> {
-    fn posted(&self) -> usize {
-        self.slots.len() - self.free_slots.len()
-    }
-
+    #[inline(always)]
     fn post(&mut self, segments: &[Sge], cookie: u64) -> Result<()> {
-        ensure(segments.len() <= self.caps.segments as usize, Error::Invalid(Param::SegmentCount))?;
+        // Every SRQ takes at least one segment.
+        let fits = segments.len() <= 1 || segments.len() <= self.caps.segments as usize;
+        ensure(fits, Error::Invalid(Param::SegmentCount))?;
         ensure(!self.failed, Error::InvalidState(Conflict::SrqFailed))?;
-        let has_room = self.posted() < self.caps.depth as usize;
-        let slot = self.free_slots.last().copied().filter(|_| has_room);
-        let slot = slot.ok_or(Error::out_of(Resource::Srq))?;
-        self.queue.post(slot.into(), segments)?;
-        self.free_slots.pop();
-        self.slots[slot as usize] = Some(cookie);
-        Ok(())
+        let id = self.slots.record(cookie).ok_or(Error::out_of(Resource::Srq))?;
+        self.queue.post(id.into(), segments).inspect_err(|_| _ = self.slots.finish(id))
     }
 
-    fn grow(&mut self, depth: u32) -> Result<()> {
-        let (old, new) = (self.slots.len(), (depth as usize).max(self.slots.len()));
-        self.slots.try_reserve_exact(new - old)?;
-        self.free_slots.try_reserve_exact(new - self.free_slots.len())?;
-        self.slots.resize(new, None);
-        self.free_slots.extend((old as u32..new as u32).rev());
-        self.caps.depth = depth;
-        Ok(())
+    fn set_depth(&mut self, depth: u32) -> Result<()> {
+        self.slots.set_depth(depth).map(|()| self.caps.depth = depth)
     }
 }
 
 impl<T: Transport> Srq<T> {
+    const TAG: Tag = tag::<T>(Kind::Srq);
+
     pub fn create(ia: &Arc<Ia<T>>, pz: Arc<Pz<T>>, wanted: SrqAttributes) -> Result<Arc<Self>> {
         ensure(ia.limits.srqs > 0, Error::NotSupported)?;
         let pz = pz.use_in(ia)?;
@@ -99,7 +89,7 @@ impl<T: Transport> Srq<T> {
 
         let srq = ia.create_object(Kind::Srq, |header, _| Self {
             pz: pz.handle(),
-            state: header.handle.mutex(None),
+            state: header.handle.spin_lock(None),
             header,
         })?;
         let caps = QueueCaps { depth, segments };
@@ -119,19 +109,18 @@ impl<T: Transport> Srq<T> {
         if armed {
             queue.arm(watermark)?;
         }
-        let (slots, free_slots, evds) = Default::default();
+        let (slots, evds) = Default::default();
         let mut state = SrqInner {
-            queue,
+            queue: Arc::new(queue),
             _pz: pz,
             caps,
             slots,
-            free_slots,
             watermark,
             armed,
             failed: false,
             evds,
         };
-        state.grow(caps.depth)?;
+        state.set_depth(caps.depth)?;
         *self.state.lock() = Some(state);
         Ok(())
     }
@@ -145,22 +134,30 @@ impl<T: Transport> Srq<T> {
         let post = |_: &Self, state: &mut Option<SrqInner<T>>| {
             state.as_mut().map(|state| state.post(segments, cookie))
         };
-        let tag = tag::<T>(Kind::Srq);
         // SAFETY: only `create` issues handles with this tag.
-        let outcome = unsafe { handle.with_mutex(tag, |srq: &Self| &srq.state, post) };
+        let outcome = unsafe { handle.with_spin_lock(Self::TAG, |srq: &Self| &srq.state, post) };
         outcome.flatten().unwrap_or(Err(Error::InvalidHandle(Role::Srq)))
+    }
+
+    /// For the common post, which finds the lock free. `None` leaves the call to [`Self::post`].
+    #[inline(always)]
+    pub fn try_post(handle: Handle, segments: &[Sge], cookie: u64) -> Option<Result<()>> {
+        // SAFETY: only `create` issues handles with this tag.
+        let mut state = unsafe { handle.try_spin_lock(Self::TAG, |srq: &Self| &srq.state) }?;
+        Some(state.as_mut()?.post(segments, cookie))
     }
 
     pub fn query(&self) -> Result<SrqInfo> {
         let waiting = self.drain_cq()?;
-        let state = self.state()?;
-        Ok(SrqInfo {
-            pz: self.pz,
-            has_failed: state.failed,
-            caps: state.caps,
-            low_watermark: state.watermark,
-            available: state.posted(),
-            outstanding: state.posted() + waiting,
+        self.with_state(|state| {
+            Ok(SrqInfo {
+                pz: self.pz,
+                has_failed: state.failed,
+                caps: state.caps,
+                low_watermark: state.watermark,
+                available: state.slots.posted(),
+                outstanding: state.slots.posted() + waiting,
+            })
         })
     }
 
@@ -168,23 +165,25 @@ impl<T: Transport> Srq<T> {
         let depth = within(depth, 1..=self.header.ia.limits.srq_depth)
             .ok_or(Error::Invalid(Param::Depth))?;
         let waiting = self.drain_cq()?;
-        let mut state = self.state()?;
-        let fits = state.posted() + waiting <= depth as usize && state.watermark <= depth;
-        ensure(fits, Error::InvalidState(Conflict::SrqInUse))?;
-        state.queue.reserve(depth)?;
-        state.grow(depth)
+        self.with_state(|state| {
+            let fits = state.slots.posted() + waiting <= depth as usize && state.watermark <= depth;
+            ensure(fits, Error::InvalidState(Conflict::SrqInUse))?;
+            state.queue.reserve(depth)?;
+            state.set_depth(depth)
+        })
     }
 
     /// The event comes once, when fewer than `watermark` receives are available. That may be at once.
     pub fn set_watermark(&self, watermark: i32) -> Result<()> {
         self.drain_cq()?;
-        let mut state = self.state()?;
-        let watermark =
-            within(watermark, 0..=state.caps.depth).ok_or(Error::Invalid(Param::Watermark))?;
-        let is_low = state.posted() < watermark as usize;
-        state.queue.arm(if is_low { 0 } else { watermark })?;
-        (state.watermark, state.armed) = (watermark, watermark > 0);
-        drop(state);
+        let is_low = self.with_state(|state| {
+            let watermark =
+                within(watermark, 0..=state.caps.depth).ok_or(Error::Invalid(Param::Watermark))?;
+            let is_low = state.slots.posted() < watermark as usize;
+            state.queue.arm(if is_low { 0 } else { watermark })?;
+            (state.watermark, state.armed) = (watermark, watermark > 0);
+            Ok(is_low)
+        })?;
         if is_low {
             self.handle_event(SrqEvent::Low);
         }
@@ -192,49 +191,50 @@ impl<T: Transport> Srq<T> {
     }
 
     /// The transport's queue, for a new QP whose receives complete on `evd`.
-    pub(super) fn queue_for(&self, evd: &Arc<Evd<T>>) -> Result<SlotMutexGuard<'_, T::Srq>> {
-        let (mut state, evd) = (self.state()?, Arc::downgrade(evd));
-        state.evds.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&evd));
-        state.evds.push(evd);
-        Ok(SlotMutexGuard::map(state, |state| &mut state.queue))
+    pub(super) fn queue_for(&self, evd: &Arc<Evd<T>>) -> Result<Arc<T::Srq>> {
+        let evd = Arc::downgrade(evd);
+        self.with_state(|state| {
+            state.evds.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&evd));
+            state.evds.push(evd);
+            Ok(state.queue.clone())
+        })
     }
 
     pub(super) fn caps(&self) -> Result<QueueCaps> {
-        Ok(self.state()?.caps)
+        self.with_state(|state| Ok(state.caps))
     }
 
     /// Frees the slot of a completed receive, and returns its cookie.
-    pub(super) fn finish(&self, slot: u32) -> Option<u64> {
-        let mut state = self.state().ok()?;
-        let cookie = state.slots.get_mut(slot as usize)?.take()?;
-        state.free_slots.push(slot);
-        Some(cookie)
+    #[inline(always)]
+    pub(super) fn finish(&self, id: u32) -> Option<u64> {
+        self.state.lock().as_mut()?.slots.finish(id)
     }
 
     /// Polls the CQs that our receives complete on, and returns how many completions wait for the consumer.
     fn drain_cq(&self) -> Result<usize> {
-        let evds = self.state()?.evds.clone();
+        let evds = self.with_state(|state| Ok(state.evds.clone()))?;
         let drained = evds.iter().filter_map(Weak::upgrade).inspect(|evd| evd.drain_cq());
         Ok(drained.map(|evd| evd.waiting_from(self.handle())).sum())
     }
 
     fn handle_event(&self, event: SrqEvent) {
-        let Ok(mut state) = self.state() else { return };
-        let event = match event {
-            SrqEvent::Low if !std::mem::take(&mut state.armed) => return,
-            SrqEvent::Low => AsyncEvent::SrqLowWatermark,
-            SrqEvent::Failed => {
-                state.failed = true;
-                log::error!("the device reports that SRQ {:p} has failed", self.raw());
-                AsyncEvent::SrqFailed
-            }
-        };
-        drop(state);
-        self.header.ia.report(event, self.handle());
+        let reported = self.with_state(|state| {
+            Ok(match event {
+                SrqEvent::Low => mem::take(&mut state.armed).then_some(AsyncEvent::SrqLowWatermark),
+                SrqEvent::Failed => {
+                    state.failed = true;
+                    log::error!("the device reports that SRQ {:p} has failed", self.raw());
+                    Some(AsyncEvent::SrqFailed)
+                }
+            })
+        });
+        if let Ok(Some(event)) = reported {
+            self.header.ia.report(event, self.handle());
+        }
     }
 
-    fn state(&self) -> Result<SlotMutexGuard<'_, SrqInner<T>>> {
-        MutexGuard::try_map(self.state.lock(), Option::as_mut).map_err(|_| Error::FREED)
+    fn with_state<R>(&self, work: impl FnOnce(&mut SrqInner<T>) -> Result<R>) -> Result<R> {
+        work(self.state.lock().as_mut().ok_or(Error::FREED)?)
     }
 }
 
@@ -251,7 +251,7 @@ impl<T: Transport> Object for Srq<T> {
             description.adapter.srqs.push(daplrs_stat::Srq {
                 handle: name(self.handle()),
                 depth: inner.caps.depth,
-                outstanding: inner.posted(),
+                outstanding: inner.slots.posted(),
             });
         }
     }

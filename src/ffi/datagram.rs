@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use dat_abi::*;
 
-use super::{data_path::RawPost, handles::Handled, va_list::VaList};
+use super::{handles::Handled, post::RawPost, va_list::VaList};
 use crate::{
     dat::{
         Object,
         ep::{Dto, Ep},
     },
     error::{Error, Param, Result, Role, ensure},
-    handle::Handle,
     transport::{Destination, Transport},
 };
 
@@ -24,11 +23,11 @@ pub unsafe fn post_send<T: Transport>(ep: DAT_EP_HANDLE, list: &mut VaList) -> R
         let (count, segments, to) = (list.int().cast_signed(), list.pointer(), list.pointer());
         let (cookie, flags) = (DAT_CONTEXT { as_64: list.word() }, list.int());
         let post = RawPost { ep, count, segments, cookie, flags };
-        match Ep::<T>::enter_requests(Handle::trust(ep)).filter(|queue| queue.features.datagrams) {
+        match post.enter::<T>().filter(|queue| queue.features.datagrams) {
             Some(queue) => post.request_in(&queue, Dto::SendTo(destination(to)?)),
             None => {
                 datagram_ep::<T>(ep)?;
-                post.request::<T>(destination(to).map(Dto::SendTo))
+                post.extended_request::<T>(destination(to).map(Dto::SendTo))
             }
         }
     }

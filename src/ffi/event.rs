@@ -22,10 +22,7 @@ pub fn write(event: Event, evd: DAT_EVD_HANDLE, out: &mut MaybeUninit<DAT_EVENT>
     let DAT_EVENT { event_number, event_data: data, event_extension_data, .. } =
         out.write(DAT_EVENT { evd_handle: evd, ..Default::default() });
     *event_number = match event {
-        Event::Dto(completion) => {
-            data.dto_completion_event_data = dto_data(completion);
-            write_extension(completion, event_extension_data)
-        }
+        Event::Dto(completion) => return write_extended(completion, evd, out),
         Event::Bind { rmr, cookie, result } => {
             data.rmr_completion_event_data = DAT_RMR_BIND_COMPLETION_EVENT_DATA {
                 rmr_handle: rmr.raw(),
@@ -89,23 +86,24 @@ pub fn write_plain(
     }
 }
 
-/// For the success of a UD send or receive. It too writes only the fields that have a meaning.
+/// For a completion that may have extension data. It too writes only the fields that have a meaning.
 #[inline(always)]
-pub fn write_datagram(
+pub fn write_extended(
     completion: DtoCompletion,
     evd: DAT_EVD_HANDLE,
     out: &mut MaybeUninit<DAT_EVENT>,
 ) {
     write_plain(completion, evd, out);
-    let event = out.as_mut_ptr();
+    let Some((r#type, immediate)) = extension_data(completion) else { return };
+    let (event, has_failed) = (out.as_mut_ptr(), matches!(completion.outcome, Outcome::Failed(_)));
     // SAFETY: the fields lie within `out`, and none is read.
     unsafe {
         let extension =
             (&raw mut (*event).event_extension_data).cast::<DAT_IB_EXTENSION_EVENT_DATA>();
-        let is_send = completion.opcode == Opcode::SendUd;
         (*event).event_number = DAT_IB_DTO_EVENT;
-        (*extension).r#type = if is_send { DAT_IB_UD_SEND } else { DAT_IB_UD_RECV };
-        (*extension).status = DAT_OP_SUCCESS;
+        (*extension).r#type = r#type;
+        (*extension).status = if has_failed { DAT_IB_OP_ERR } else { DAT_OP_SUCCESS };
+        (*extension).val.immed = DAT_IB_IMMED_DATA { data: immediate };
     }
 }
 
@@ -178,9 +176,10 @@ pub fn dto_data(completion: DtoCompletion) -> DAT_DTO_COMPLETION_EVENT_DATA {
     }
 }
 
-/// Adds the extension data that the operation has, if any, and gives the event's number.
-fn write_extension(completion: DtoCompletion, area: &mut [u64; 8]) -> DAT_EVENT_NUMBER {
-    let (r#type, immediate) = match (completion.opcode, completion.outcome) {
+/// The type and the immediate in the extension data, if the operation has any.
+#[inline(always)]
+fn extension_data(completion: DtoCompletion) -> Option<(DAT_IB_EXT_TYPE, u32)> {
+    Some(match (completion.opcode, completion.outcome) {
         // One type for both, as consumers of the stock provider expect.
         (_, Outcome::Written(it) | Outcome::Immediate(it)) => (DAT_IB_RDMA_WRITE_IMMED_DATA, it),
         (Opcode::WriteImmediate, _) => (DAT_IB_RDMA_WRITE_IMMED, 0),
@@ -188,14 +187,8 @@ fn write_extension(completion: DtoCompletion, area: &mut [u64; 8]) -> DAT_EVENT_
         (Opcode::CompareSwap, _) => (DAT_IB_CMP_AND_SWAP, 0),
         (Opcode::SendUd, _) => (DAT_IB_UD_SEND, 0),
         (Opcode::ReceiveUd, _) => (DAT_IB_UD_RECV, 0),
-        _ => return DAT_DTO_COMPLETION_EVENT,
-    };
-    let extension = extension(area);
-    let has_failed = matches!(completion.outcome, Outcome::Failed(_));
-    extension.r#type = r#type;
-    extension.status = if has_failed { DAT_IB_OP_ERR } else { DAT_OP_SUCCESS };
-    extension.val.immed = DAT_IB_IMMED_DATA { data: immediate };
-    DAT_IB_DTO_EVENT
+        _ => return None,
+    })
 }
 
 fn status_code(status: Status) -> DAT_DTO_COMPLETION_STATUS {

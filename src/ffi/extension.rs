@@ -7,12 +7,11 @@ use dat_abi::*;
 use super::{
     arguments::{Argument, Out, set_if_present},
     code::Signature,
-    counters,
-    data_path::{RDMA_POST, RawPost, remote},
-    datagram, guarded,
+    counters, datagram, guarded,
     handles::Handled,
     ia::open_entry,
     ia_query::{ia_attributes, provider_attributes},
+    post::{RDMA_POST, RawPost, remote},
     registry::Variant,
     va_list::VaList,
 };
@@ -65,7 +64,7 @@ pub unsafe extern "C" fn dispatch<T: Transport>(
                 // With no segments, the stock provider does not look at the remote buffer.
                 let at = remote(if count == 0 { std::ptr::null() } else { at }, count);
                 let dto = at.map(|at| Dto::WriteImmediate(at, immediate));
-                RawPost { ep: handle, count, segments, cookie, flags }.request::<T>(dto)
+                RawPost { ep: handle, count, segments, cookie, flags }.extended_request::<T>(dto)
             }
             DAT_IB_UD_SEND_OP => datagram::post_send::<T>(handle, list),
             DAT_IB_UD_CM_FREE_OP => {
@@ -105,7 +104,7 @@ unsafe fn post_atomic<T: Transport>(
     unsafe {
         let (segments, cookie) = (list.pointer(), DAT_CONTEXT { as_64: list.word() });
         let (at, flags) = (remote(list.pointer(), 1), list.int());
-        RawPost { ep, count: 1, segments, cookie, flags }.request::<T>(at.map(dto))
+        RawPost { ep, count: 1, segments, cookie, flags }.extended_request::<T>(at.map(dto))
     }
 }
 

@@ -46,7 +46,8 @@ impl Variant {
     fn table<T: Transport>(self, name: &CStr) -> Table {
         let device_name = name.as_ptr();
         if self.is_dat_1 {
-            return Table::new(Box::leak(Box::new(v1::table::<T>(device_name, self.thread_safe))));
+            let make = if self.thread_safe { v1::table::<T, true> } else { v1::table::<T, false> };
+            return Table::new(Box::leak(Box::new(make(device_name))));
         }
         let table = DAT_PROVIDER { device_name, ..table::for_transport::<T>(self.thread_safe) };
         Table::new(Box::leak(Box::new(table)))

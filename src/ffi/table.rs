@@ -6,7 +6,7 @@ use std::ptr;
 
 use dat_abi::DAT_PROVIDER;
 
-use super::{connection, data_path, ep, evd, extension, ia, memory, srq, version::V2, wait};
+use super::{connection, dequeue, ep, evd, extension, ia, memory, post, srq, version::V2, wait};
 use crate::transport::Transport;
 
 /// The caller sets the name.
@@ -93,12 +93,28 @@ pub const fn for_transport<T: Transport>(thread_safe: bool) -> DAT_PROVIDER {
         srq_set_lw_func: Some(srq::srq_set_lw::<T>),
 
         evd_wait_func: Some(wait::daplrs_evd_wait),
-        evd_dequeue_func: Some(data_path::evd_dequeue::<T, V2>),
-        ep_post_send_func: Some(data_path::ep_post_send::<T>),
-        ep_post_send_with_invalidate_func: Some(data_path::ep_post_send_with_invalidate::<T>),
-        ep_post_recv_func: Some(data_path::ep_post_recv::<T>),
-        ep_post_rdma_read_func: Some(data_path::ep_post_rdma_read::<T>),
-        ep_post_rdma_write_func: Some(data_path::ep_post_rdma_write::<T>),
-        srq_post_recv_func: Some(data_path::srq_post_recv::<T>),
+        evd_dequeue_func: Some(dequeue::evd_dequeue::<T, V2>),
+        ep_post_send_func: Some(if thread_safe {
+            post::ep_post_send::<T, true>
+        } else {
+            post::ep_post_send::<T, false>
+        }),
+        ep_post_send_with_invalidate_func: Some(post::ep_post_send_with_invalidate::<T>),
+        ep_post_recv_func: Some(if thread_safe {
+            post::ep_post_recv::<T, true>
+        } else {
+            post::ep_post_recv::<T, false>
+        }),
+        ep_post_rdma_read_func: Some(if thread_safe {
+            post::ep_post_rdma_read::<T, true>
+        } else {
+            post::ep_post_rdma_read::<T, false>
+        }),
+        ep_post_rdma_write_func: Some(if thread_safe {
+            post::ep_post_rdma_write::<T, true>
+        } else {
+            post::ep_post_rdma_write::<T, false>
+        }),
+        srq_post_recv_func: Some(post::srq_post_recv::<T>),
     }
 }

@@ -22,9 +22,9 @@ pub trait Version: 'static {
     /// For a completion that has no extension data.
     fn write_plain(it: DtoCompletion, evd: DAT_EVD_HANDLE, out: &mut MaybeUninit<Self::Event>);
 
-    /// For the success of a UD send or receive.
-    fn write_datagram(it: DtoCompletion, evd: DAT_EVD_HANDLE, out: &mut MaybeUninit<Self::Event>) {
-        Self::write(Event::Dto(it), evd, out);
+    /// The same event, if this version's has room for extension data.
+    fn with_extensions(_: &mut MaybeUninit<Self::Event>) -> Option<&mut MaybeUninit<DAT_EVENT>> {
+        None
     }
 }
 
@@ -52,7 +52,7 @@ impl Version for V2 {
     }
 
     #[inline(always)]
-    fn write_datagram(it: DtoCompletion, evd: DAT_EVD_HANDLE, out: &mut MaybeUninit<DAT_EVENT>) {
-        event::write_datagram(it, evd, out);
+    fn with_extensions(out: &mut MaybeUninit<DAT_EVENT>) -> Option<&mut MaybeUninit<DAT_EVENT>> {
+        Some(out)
     }
 }

@@ -3,6 +3,7 @@
 
 use std::{
     ffi::{c_int, c_void},
+    mem::MaybeUninit,
     os::fd::AsRawFd,
     ptr,
 };
@@ -12,6 +13,7 @@ use rustix::{event::Timespec, io::Errno};
 
 use super::{
     arguments::{self, Argument, Out, set_if_present},
+    attempt,
     code::{Signature, code},
     controlled, count, guarded,
     handles::Handled,
@@ -22,12 +24,13 @@ use crate::{
     dat::{
         cno::Cno,
         evd::{Evd, WaitResult, WaitStart},
+        event::DtoCompletion,
         wait::{DESCRIPTORS, Wait, Woken},
     },
     error::{Param, Result},
     handle::Handle,
     sys::{sleep_error, time_left, without_cancellation},
-    transport::Transport,
+    transport::{Outcome, Transport},
 };
 
 const EVD_WAIT: Signature = &[Param::Evd, Param::Timeout, Param::Threshold, Param::Output];
@@ -87,6 +90,38 @@ pub const fn first_steps<T: Transport, V: Version>() -> *mut c_void {
 }
 
 unsafe extern "C" fn evd_wait<T: Transport, V: Version>(
+    evd: DAT_EVD_HANDLE,
+    timeout: DAT_TIMEOUT,
+    threshold: DAT_COUNT,
+    event: *mut V::Event,
+    more: *mut DAT_COUNT,
+    sleep: &mut Sleep,
+) -> DAT_RETURN {
+    // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table.
+    unsafe {
+        let common = attempt(
+            &[],
+            #[inline(always)]
+            || {
+                let out =
+                    event.cast::<MaybeUninit<V::Event>>().as_mut().filter(|_| threshold == 1)?;
+                let (completion, remaining) =
+                    Evd::<T>::direct(Handle::trust(evd))?.take_for_wait()?;
+                V::write_plain(DtoCompletion { outcome: Outcome::Done, ..completion }, evd, out);
+                if !more.is_null() {
+                    more.write(count(remaining));
+                }
+                Some(Ok(()))
+            },
+        );
+        common.unwrap_or_else(|| {
+            wait_for_anything::<T, V>(evd, timeout, threshold, event, more, sleep)
+        })
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn wait_for_anything<T: Transport, V: Version>(
     evd: DAT_EVD_HANDLE,
     timeout: DAT_TIMEOUT,
     threshold: DAT_COUNT,

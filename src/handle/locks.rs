@@ -16,7 +16,7 @@ use rustix_futex_sync::{
 };
 
 use super::{Handle, RawHandle, Slot, Tag};
-use crate::sync::{Gate, RawGate, RawGateGuard, RawSpinGuard, RawSpinLock, SpinGuard, SpinLock};
+use crate::sync::{Entry, Gate, RawGate, RawSpinGuard, RawSpinLock, SpinGuard, SpinLock};
 
 /// A freed object that is still referenced shares these with the slot's next object.
 pub(super) struct Locks {
@@ -46,7 +46,7 @@ pub enum GateOf {
 /// Keeps a gate from closing, and lends its value.
 pub struct GateGuard<V> {
     value: *const V,
-    _inside: RawGateGuard<'static>,
+    _inside: RawSpinGuard<'static>,
 }
 
 impl<V> Deref for GateGuard<V> {
@@ -119,10 +119,15 @@ impl Handle {
     /// Gives the value of a gate, if that is open.
     ///
     /// # Safety
-    /// Objects with this tag made that gate a `Gate<V>`. If it can be open, guards do not overlap.
+    /// Objects with this tag made that gate a `Gate<V>`. If it is open for [`Entry::Unlocked`], guards do not overlap.
     #[inline(always)]
-    pub unsafe fn enter_gate<V>(self, tag: Tag, which: GateOf) -> Option<GateGuard<V>> {
-        let (_inside, value) = self.0.locks.gates[which as usize].enter(tag.0)?;
+    pub unsafe fn enter_gate<V>(
+        self,
+        tag: Tag,
+        which: GateOf,
+        entry: Entry,
+    ) -> Option<GateGuard<V>> {
+        let (_inside, value) = self.0.locks.gates[which as usize].enter(tag.0, entry)?;
         Some(GateGuard { value: value.cast(), _inside })
     }
 
@@ -143,6 +148,7 @@ impl Handle {
 
     /// # Safety
     /// As for [`Self::try_spin_lock`].
+    #[inline(always)]
     pub unsafe fn with_spin_lock<O, V, R>(
         self,
         tag: Tag,

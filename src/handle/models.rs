@@ -7,7 +7,7 @@ use std::{
 
 use super::{GateOf, Handle, SLAB, SlotSpinLock, Table, Tag};
 use crate::sync::{
-    Gate,
+    Entry, Gate,
     atomic::{AtomicUsize, Ordering::Relaxed},
     primitives::{UnsafeCell, check, spawn},
 };
@@ -94,12 +94,13 @@ fn a_handle_shows_a_whole_object_or_none() {
 fn a_call_that_overlaps_a_free_touches_no_dropped_object() {
     let through_gate = |handle: Handle| {
         // SAFETY: only `issue` uses the tag, and only one thread passes.
-        unsafe { handle.enter_gate::<Memory>(TAG, GateOf::Requests) }.map(|it| it.read())
+        unsafe { handle.enter_gate::<Memory>(TAG, GateOf::Requests, Entry::Unlocked) }
+            .map(|it| it.read())
     };
     for read in [read_locked, through_gate] {
         check(None, move || {
             let object = issue(drop);
-            object.gate.open(Memory::new());
+            object.gate.open(Memory::new(), Entry::Unlocked);
             let handle = object.handle;
             let reader = spawn(move || read(handle));
             free(object);

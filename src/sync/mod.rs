@@ -9,7 +9,7 @@ mod models;
 pub mod primitives;
 mod spin;
 
-pub use gate::{Gate, RawGate, RawGateGuard};
+pub use gate::{Entry, Gate, RawGate};
 pub(crate) use primitives::global;
 pub use primitives::{Backoff, Mutex, atomic, kernel};
 pub use spin::{RawSpinGuard, RawSpinLock, SpinGuard, SpinLock};

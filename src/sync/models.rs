@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Gate, RawGate, RawSpinLock, SpinLock,
+    Entry, Gate, RawGate, RawSpinLock, SpinLock,
     atomic::{AtomicU32, Ordering::Relaxed},
     primitives::{UnsafeCell, check, spawn},
 };
@@ -48,21 +48,21 @@ impl Drop for WorkQueue {
     }
 }
 
+/// Gives 1 if the post got in.
+fn post(raw: &RawGate, entry: Entry) -> u32 {
+    let Some((_inside, queue)) = raw.enter(0, entry) else { return 0 };
+    // SAFETY: loom checks that nobody else is at the cell.
+    unsafe { (*queue.cast::<WorkQueue>()).posts.with_mut(|posts| *posts += 1) };
+    1
+}
+
 /// Two posts race with `keeper`, and then the gate is closed. No post that got in may be missed.
-fn post_against(keeper: fn(&Gate<WorkQueue>, &Arc<AtomicU32>)) {
+fn post_against(entry: Entry, keeper: fn(&Gate<WorkQueue>, &Arc<AtomicU32>)) {
     check(None, move || {
         let raw: &RawGate = Box::leak(Box::new(RawGate::new()));
         let (gate, total) = (Gate::closed(raw, 0), Arc::new(AtomicU32::new(0)));
-        gate.open(WorkQueue::new(&total));
-        let poster = spawn(move || {
-            let post = |_: &u32| {
-                let Some((_inside, queue)) = raw.enter(0) else { return false };
-                // SAFETY: only this thread enters, and loom checks that nobody else is at the cell.
-                unsafe { (*queue.cast::<WorkQueue>()).posts.with_mut(|posts| *posts += 1) };
-                true
-            };
-            (0..2).filter(post).count() as u32
-        });
+        gate.open(WorkQueue::new(&total), entry);
+        let poster = spawn(move || post(raw, entry) + post(raw, entry));
         keeper(&gate, &total);
         let posts = poster.join().unwrap();
         gate.close();
@@ -72,13 +72,29 @@ fn post_against(keeper: fn(&Gate<WorkQueue>, &Arc<AtomicU32>)) {
 
 #[test]
 fn a_gate_closes_only_when_its_user_has_left() {
-    post_against(|gate, _| gate.close());
+    for entry in [Entry::Unlocked, Entry::Locked] {
+        post_against(entry, |gate, _| gate.close());
+    }
+}
+
+#[test]
+fn a_locked_gate_admits_one_user_at_a_time() {
+    check(None, || {
+        let raw: &RawGate = Box::leak(Box::new(RawGate::new()));
+        let (gate, total) = (Gate::closed(raw, 0), Arc::new(AtomicU32::new(0)));
+        gate.open(WorkQueue::new(&total), Entry::Locked);
+        let other = spawn(move || post(raw, Entry::Locked));
+        assert_eq!(post(raw, Entry::Unlocked) + gate.exclusively(|| post(raw, Entry::Locked)), 0);
+        let posts = post(raw, Entry::Locked) + other.join().unwrap();
+        gate.close();
+        assert_eq!(total.load(Relaxed), posts);
+    });
 }
 
 #[test]
 fn a_gate_that_opens_again_shows_its_new_value() {
-    post_against(|gate, total| {
+    post_against(Entry::Unlocked, |gate, total| {
         gate.close();
-        gate.open(WorkQueue::new(total));
+        gate.open(WorkQueue::new(total), Entry::Unlocked);
     });
 }

@@ -33,16 +33,33 @@ impl RawSpinLock {
         if self.0.swap(true, Acquire) { None } else { Some(RawSpinGuard(self)) }
     }
 
+    #[inline(always)]
     pub fn lock(&self) -> RawSpinGuard<'_> {
+        self.try_lock().unwrap_or_else(|| self.lock_contended())
+    }
+
+    #[cold]
+    fn lock_contended(&self) -> RawSpinGuard<'_> {
         let mut backoff = Backoff::default();
         loop {
-            if let Some(guard) = self.try_lock() {
-                return guard;
-            }
             while self.0.load(Relaxed) {
                 backoff.pause();
             }
+            if let Some(guard) = self.try_lock() {
+                return guard;
+            }
         }
+    }
+
+    /// For a lock that only one thread at a time ever takes. It orders nothing.
+    #[inline(always)]
+    pub(super) fn take_unopposed(&self) -> RawSpinGuard<'_> {
+        self.0.store(true, Relaxed);
+        RawSpinGuard(self)
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.0.load(Acquire)
     }
 }
 
@@ -75,6 +92,7 @@ impl<V> SpinLock<V, &'static RawSpinLock> {
 }
 
 impl<V, R: Borrow<RawSpinLock>> SpinLock<V, R> {
+    #[inline(always)]
     pub fn lock(&self) -> SpinGuard<'_, V> {
         // SAFETY: the guard is of this lock.
         unsafe { self.locked_by(self.raw.borrow().lock()) }

@@ -160,6 +160,11 @@ pub trait Wc: Send + 'static {
 
     fn outcome(&self) -> Outcome;
 
+    /// The value in an [`Outcome::Written`]. A transport may have a cheaper way to it.
+    fn written_immediate(&self) -> Option<u32> {
+        if let Outcome::Written(value) = self.outcome() { Some(value) } else { None }
+    }
+
     /// Bytes received, or written by the peer with an immediate. Valid for receives that succeeded.
     fn byte_len(&self) -> u32;
 
@@ -317,7 +322,7 @@ pub struct QpInitAttr<'a, T: Transport> {
 }
 
 /// Receives that many QPs draw on. One that a QP has begun to fill when it disconnects is
-/// reported as flushed. Calls never overlap.
+/// reported as flushed. Calls of this trait never overlap.
 pub trait Srq: Send + Sync + 'static {
     fn post(&self, id: u64, segments: &[Sge]) -> Result<()>;
 

@@ -131,8 +131,8 @@ impl<T: Transport> Ep<T> {
         *self.flush_deadline.lock() = None;
         let queues = self.open_queues(inner, request)?;
         let qp = queues.requests.qp.clone();
-        if let Some(srq) = &inner.config.srq {
-            inner.config.receives.add_srq_user(qp.qp_num(), Arc::clone(srq), self.weak());
+        if let Some((srq, this)) = inner.config.srq.as_ref().zip(self.this.upgrade()) {
+            inner.config.receives.add_srq_user(qp.qp_num(), Arc::clone(srq), this);
         }
         (inner.queues, inner.early_receives) = (Some(queues), Vec::new());
         inner.set_ends(peer, 0);

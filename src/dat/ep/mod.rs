@@ -48,13 +48,14 @@ use crate::{
     error::{Conflict, EpState, Error, Param, Result, Role, ensure},
     handle::{GateOf, Handle, Kind, SlotMutex, SlotMutexGuard, Tag},
     logging::ENDPOINT,
-    sync::Gate,
+    sync::{Entry, Gate},
     sys::SockAddr,
     transport::{Address, ConnectedQp, Flush, Transport},
 };
 
 pub struct Ep<T: Transport> {
-    /// Open while a post needs nothing but its work queue. Any other post locks `inner`.
+    /// Open while a post needs nothing but its work queue. Any other post locks `inner`, and
+    /// then the gate.
     requests: Gate<WorkQueue<T>>,
     receives: Gate<WorkQueue<T>>,
     header: Header<T>,
@@ -323,19 +324,19 @@ impl<T: Transport> Ep<T> {
         }
     }
 
-    /// Opens each gate whose posts need no lock and no check but their queue's, and closes the others.
+    /// Opens each gate whose posts need no check but their queue's, and closes the others.
     fn set_gates(&self, inner: &EpInner<T>) {
         let ia = &self.header.ia;
-        let needs_lock = ia.entry.thread_safe || ia.is_counting() || !inner.phase.is_live();
-        let queues = inner.queues.as_ref().filter(|_| !needs_lock);
+        let entry = if ia.entry.thread_safe { Entry::Locked } else { Entry::Unlocked };
+        let queues = inner.queues.as_ref().filter(|_| inner.phase.is_live() && !ia.is_counting());
         let EpConfig { requests, receives, .. } = &inner.config;
         match queues.filter(|_| inner.phase.takes_requests() && !requests.discards()) {
-            Some(queues) => self.requests.open(queues.requests.clone()),
+            Some(queues) => self.requests.open(queues.requests.clone(), entry),
             None => self.requests.close(),
         }
         let queues = queues.filter(|_| !inner.watermarks.are_set() && !receives.discards());
         match queues.and_then(|queues| queues.receives.clone()) {
-            Some(queue) => self.receives.open(queue),
+            Some(queue) => self.receives.open(queue, entry),
             None => self.receives.close(),
         }
         self.has_watermarks.store(inner.watermarks.are_set(), Relaxed);

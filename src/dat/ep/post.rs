@@ -23,6 +23,7 @@ use crate::{
     },
     error::{Conflict, Error, Param, Privilege, Result, ensure},
     handle::{GateGuard, GateOf, Handle},
+    sync::Entry,
     sys::ensure_spare,
     transport::{
         CompletionFlags, Features, Operation, Outcome, Sge, Sgl, Status, Transport, total_length,
@@ -35,16 +36,16 @@ const ATOMIC_SIZE: u64 = 8;
 const BIND_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 impl<T: Transport> Ep<T> {
-    /// The request queue, if it can be posted to with no lock. `None` leaves the request to
+    /// The request queue, if it can be posted to without the mutex. `None` leaves the request to
     /// [`Self::post`].
     ///
     /// # Safety
     /// Unless the entry is thread-safe, no other post to this endpoint's request queue overlaps.
     #[inline(always)]
-    pub unsafe fn enter_requests(handle: Handle) -> Option<GateGuard<WorkQueue<T>>> {
-        // SAFETY: the caller's promise, and on a thread-safe entry the gate never opens. Only `new`
-        // issues handles with this tag.
-        unsafe { handle.enter_gate(Self::TAG, GateOf::Requests) }
+    pub unsafe fn enter_requests(handle: Handle, entry: Entry) -> Option<GateGuard<WorkQueue<T>>> {
+        // SAFETY: the caller's promise, and on a thread-safe entry the gate opens only for
+        // `Entry::Locked`. Only `new` issues handles with this tag.
+        unsafe { handle.enter_gate(Self::TAG, GateOf::Requests, entry) }
     }
 
     /// Any post, in any state of the endpoint that `handle` names.
@@ -67,7 +68,7 @@ impl<T: Transport> Ep<T> {
         let post = Post { segments, ..post };
         let work = limits.check_request(dto, post)?;
         match inner.request_queue(matches!(dto, Dto::SendTo(_)))? {
-            Some(queue) => queue.post_dto(dto, post)?,
+            Some(queue) => self.requests.exclusively(|| queue.post_dto(dto, post))?,
             None => inner.flush_request(self.flushed(work))?,
         }
         self.count_post(work.opcode, work.length.into());
@@ -118,7 +119,8 @@ impl<T: Transport> Ep<T> {
         let work = PostedWork { cookie, length: 0, opcode: Opcode::Bind, flags };
         let signalled = CompletionFlags(flags.0 & CompletionFlags::FENCE.0);
         queue.ring.binds.lock().push_back(PendingBind { rmr, binding: binding.clone() });
-        queue.post_send(work, operation, Sgl::EMPTY, signalled).inspect_err(|_| {
+        let post = || queue.post_send(work, operation, Sgl::EMPTY, signalled);
+        self.requests.exclusively(post).inspect_err(|_| {
             queue.ring.binds.lock().pop_back();
         })?;
         Ok(binding)

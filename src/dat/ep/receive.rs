@@ -20,6 +20,7 @@ use crate::{
     },
     error::{Conflict, Error, Resource, Result, ensure},
     handle::{GateGuard, GateOf, Handle},
+    sync::Entry,
     sys::ensure_spare,
     transport::{Outcome, Sge, Transport, total_length},
 };
@@ -48,16 +49,16 @@ impl Watermarks {
 }
 
 impl<T: Transport> Ep<T> {
-    /// The receive queue, if a receive can be posted to it with no lock. `None` leaves the receive to
+    /// The receive queue, if a receive can be posted to it without the mutex. `None` leaves the receive to
     /// [`Self::post_recv`].
     ///
     /// # Safety
     /// Unless the entry is thread-safe, no other receive posted to this endpoint overlaps.
     #[inline(always)]
-    pub unsafe fn enter_receives(handle: Handle) -> Option<GateGuard<WorkQueue<T>>> {
-        // SAFETY: the caller's promise, and on a thread-safe entry the gate never opens. Only `new`
-        // issues handles with this tag.
-        unsafe { handle.enter_gate(Self::TAG, GateOf::Receives) }
+    pub unsafe fn enter_receives(handle: Handle, entry: Entry) -> Option<GateGuard<WorkQueue<T>>> {
+        // SAFETY: the caller's promise, and on a thread-safe entry the gate opens only for
+        // `Entry::Locked`. Only `new` issues handles with this tag.
+        unsafe { handle.enter_gate(Self::TAG, GateOf::Receives, entry) }
     }
 
     /// Any receive, in any state of the endpoint that `handle` names.
@@ -71,7 +72,7 @@ impl<T: Transport> Ep<T> {
         let (stream, depth) = (&inner.config.receives, inner.config.caps.receives.depth);
         if let Some(queue) = inner.receive_queue() {
             queue.make_room(stream);
-            queue.post_recv(post)?;
+            self.receives.exclusively(|| queue.post_recv(post))?;
         } else if inner.phase == Phase::Disconnected {
             stream.flush_post(self.flushed(work), depth)?;
         } else {
@@ -126,8 +127,16 @@ impl<T: Transport> Ep<T> {
 
     /// Has the timer thread check the watermarks after a receive from the SRQ. Called under an EVD's
     /// lock.
+    #[inline(always)]
     pub(in crate::dat) fn note_srq_receive(&self) {
-        if self.has_watermarks.load(Relaxed) && !self.took_from_srq.swap(true, Release) {
+        if self.has_watermarks.load(Relaxed) {
+            self.schedule_watermark_check();
+        }
+    }
+
+    #[cold]
+    fn schedule_watermark_check(&self) {
+        if !self.took_from_srq.swap(true, Release) {
             self.header.ia.timer.schedule(Instant::now(), self.weak());
         }
     }

@@ -96,7 +96,7 @@ impl<T: Transport> Ep<T> {
                 self.tick(inner);
             }
             Step::End(ending) => {
-                without_cancellation(|| inner.close_queues(&self.this));
+                without_cancellation(|| inner.close_queues(self));
                 self.end(inner, ending);
             }
         }

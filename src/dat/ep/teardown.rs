@@ -8,8 +8,6 @@
 //! meanwhile. No thread waits with the endpoint's lock held.
 #![forbid(unsafe_code)]
 
-use std::sync::Weak;
-
 use super::{Ep, EpGuard, EpInner, WorkQueues, machine::Progress};
 use crate::{
     error::Result,
@@ -58,7 +56,7 @@ impl<T: Transport> EpInner<T> {
     }
 
     /// Destroys the QP, and ends every operation that is left on it. The gates are closed already.
-    pub(super) fn close_queues(&mut self, ep: &Weak<Ep<T>>) {
+    pub(super) fn close_queues(&mut self, ep: &Ep<T>) {
         let Some(WorkQueues { requests, receives, flush }) = self.queues.take() else { return };
         let config = &self.config;
         if receives.is_none() {

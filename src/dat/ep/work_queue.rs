@@ -168,7 +168,7 @@ impl<T: Transport> Clone for WorkQueue<T> {
 impl<T: Transport> WorkQueue<T> {
     #[inline(always)]
     pub fn post_recv(&self, post: Post<&[Sge]>) -> Result<()> {
-        let id = self.ring.record(self.limits.check_receive(post)?)?;
+        let id = self.ring.record(self.limits.check_receive(post)?, None)?;
         self.qp.post_recv(id, post.segments).map_err(|error| self.retract(error))
     }
 
@@ -187,10 +187,7 @@ impl<T: Transport> WorkQueue<T> {
         segments: Sgl<'_>,
         flags: CompletionFlags,
     ) -> Result<()> {
-        let id = self.ring.record(work)?;
-        if let Some(remote) = operation.remote() {
-            self.ring.record_remote(id as u32, remote);
-        }
+        let id = self.ring.record(work, operation.remote())?;
         let wr = SendWr { id, operation, segments, length: work.length, flags };
         self.qp.post_send(wr).map_err(|error| self.retract(error))
     }

@@ -1,7 +1,7 @@
 //! Polls an EVD's CQ, and turns its completions into events: each once, in the order of its queue.
 #![forbid(unsafe_code)]
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -48,7 +48,8 @@ pub struct CqPoller<T: Transport> {
 
 pub struct SrqUser<T: Transport> {
     pub srq: Arc<Srq<T>>,
-    pub ep: Weak<Ep<T>>,
+    /// The endpoint removes its entry when its QP goes.
+    pub ep: Arc<Ep<T>>,
 }
 
 struct RingEntry<T: Transport> {
@@ -144,9 +145,9 @@ impl<T: Transport> CqPoller<T> {
     }
 
     /// Takes the batch's next completion if it is the plain success of a send, receive, write or read,
-    /// and its endpoint is a UD one or not, as `is_datagram` says.
+    /// and its endpoint is a UD one or not, as `is_datagram` says. The flags are those of its post.
     #[inline(always)]
-    pub fn take_plain(&mut self, is_datagram: bool) -> Option<DtoCompletion> {
+    pub fn take_plain(&mut self, is_datagram: bool) -> Option<(DtoCompletion, CompletionFlags)> {
         let next = self.next;
         let wc = &self.batch[next % BATCH];
         let (id, received) = (wc.wr_id(), wc.byte_len());
@@ -156,12 +157,52 @@ impl<T: Transport> CqPoller<T> {
         let entry = self.rings.get(index(id))?;
         let prefix = high_half(id) | if is_datagram { DATAGRAM } else { 0 };
         let ring = entry.ring.as_ref().filter(|_| entry.prefix == prefix)?;
-        let PostedWork { cookie, length, opcode, .. } = ring.get_plain(id as u32)?;
+        let PostedWork { cookie, length, opcode, flags } = ring.get_plain(id as u32)?;
         let length = if opcode == Opcode::Receive { received } else { length };
         let (ep, opcode) = (ring.ep_handle, opcode.on_endpoint(is_datagram));
         ring.finish(id as u32);
         self.next = next + 1;
-        Some(DtoCompletion { ep, cookie, opcode, outcome: Outcome::Done, length })
+        Some((DtoCompletion { ep, cookie, opcode, outcome: Outcome::Done, length }, flags))
+    }
+
+    /// Takes the batch's next completion if it is the success of an RDMA write with immediate, at
+    /// either end. A receive from an SRQ does not count.
+    #[inline(always)]
+    pub fn take_immediate(&mut self) -> Option<DtoCompletion> {
+        let wc = &self.batch[self.next % BATCH];
+        let (id, entry) = (wc.wr_id(), self.rings.get(index(wc.wr_id()))?);
+        let ring = entry.ring.as_ref().filter(|_| entry.prefix == high_half(id))?;
+        let (PostedWork { cookie, length, opcode, .. }, outcome) = if wc.is_plain() {
+            (ring.get_if(id as u32, Opcode::WriteImmediate)?, Outcome::Done)
+        } else {
+            let (value, work) = (wc.written_immediate()?, ring.get_if(id as u32, Opcode::Receive)?);
+            (PostedWork { length: wc.byte_len(), ..work }, Outcome::Written(value))
+        };
+        ring.finish(id as u32);
+        self.next += 1;
+        Some(DtoCompletion { ep: ring.ep_handle, cookie, opcode, outcome, length })
+    }
+
+    /// Whether the batch's next completion is a receive from an SRQ.
+    #[inline(always)]
+    pub fn is_from_srq(&self) -> bool {
+        index(self.batch[self.next % BATCH].wr_id()) == 0
+    }
+
+    /// Takes the completion of which [`Self::is_from_srq`] holds, if it is a plain success on a
+    /// connected endpoint.
+    #[inline(always)]
+    pub fn take_from_srq(&mut self) -> Option<DtoCompletion> {
+        let wc = &self.batch[self.next % BATCH];
+        let SrqUser { srq, ep } = self.srq_users.get(&wc.qp_num()).filter(|_| wc.is_plain())?;
+        if ep.is_datagram() {
+            return None;
+        }
+        let (cookie, length) = (srq.finish(wc.wr_id() as u32)?, wc.byte_len());
+        ep.note_srq_receive();
+        self.next += 1;
+        let (opcode, outcome) = (Opcode::Receive, Outcome::Done);
+        Some(DtoCompletion { ep: ep.handle(), cookie, opcode, outcome, length })
     }
 
     /// Turns every completion that has arrived into an event.
@@ -169,6 +210,11 @@ impl<T: Transport> CqPoller<T> {
         let mut may_have_more = true;
         loop {
             while self.next < self.filled {
+                if !counting && let Some((completion, flags)) = self.take_plain(false) {
+                    let notifies = !flags.has(CompletionFlags::UNSIGNALLED);
+                    backlog.push(Event::Dto(completion), notifies, None);
+                    continue;
+                }
                 self.next += 1;
                 let wc = &self.batch[self.next - 1];
                 let result =
@@ -222,11 +268,11 @@ impl<T: Transport> CqPoller<T> {
 
     fn complete_from_srq(&self, qp_num: u32, slot: u32, result: WorkResult, backlog: &mut Backlog) {
         let Some(user) = self.srq_users.get(&qp_num) else { return };
-        let (Some(cookie), Some(ep)) = (user.srq.finish(slot), user.ep.upgrade()) else { return };
+        let (Some(cookie), ep) = (user.srq.finish(slot), &user.ep) else { return };
         let work = PostedWork::receive(cookie, CompletionFlags::NONE);
         let completion = result.of(ep.handle(), ep.is_datagram(), work);
         ep.note_srq_receive();
-        result.notify(&user.ep, &completion, None);
+        result.notify(|| Some(ep.clone()), &completion, None);
         backlog.push(Event::Dto(completion), true, Some(user.srq.handle()));
     }
 }
@@ -254,7 +300,7 @@ fn finish_oldest<T: Transport>(ring: &WorkRing<T>, result: WorkResult, backlog: 
     let (work, remote) = (ring.get(ring.oldest()), ring.remote(ring.oldest()));
     ring.finish(ring.oldest());
     let completion = result.of(ring.ep_handle, ring.is_datagram, work);
-    result.notify(&ring.ep, &completion, remote.map(|remote| (remote, work.length)));
+    result.notify(|| ring.ep.upgrade(), &completion, remote.map(|remote| (remote, work.length)));
     let status = match result.outcome {
         Outcome::Failed(status) => Err(status),
         _ => Ok(()),
@@ -313,12 +359,12 @@ impl WorkResult {
     /// place in the peer's memory that the operation named, with its length.
     fn notify<T: Transport>(
         self,
-        ep: &Weak<Ep<T>>,
+        ep: impl FnOnce() -> Option<Arc<Ep<T>>>,
         completion: &DtoCompletion,
         access: Option<(Remote, u32)>,
     ) {
         if (self.counting || matches!(self.outcome, Outcome::Failed(_)))
-            && let Some(ep) = ep.upgrade()
+            && let Some(ep) = ep()
         {
             match self.outcome {
                 Outcome::Failed(Status::Flushed) => ep.note_flush(),

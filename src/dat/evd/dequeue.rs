@@ -46,8 +46,8 @@ impl<T: Transport> Evd<T> {
     }
 }
 
-/// The queue's lock while a dequeue goes straight to the completion queue. That happens only
-/// while no thread waits on the EVD, so unlocking wakes nobody.
+/// The queue's lock while a dequeue or a wait goes straight to the completion queue. That happens
+/// only while no thread sleeps on the EVD, so unlocking wakes nobody.
 pub struct DirectDequeue<T: Transport>(SpinGuard<'static, EvdQueue<T>>);
 
 impl<T: Transport> DirectDequeue<T> {
@@ -71,13 +71,55 @@ impl<T: Transport> DirectDequeue<T> {
     /// Takes the next completion. One that is no plain success is left to [`Evd::dequeue`].
     #[inline(always)]
     pub fn take(&mut self) -> Option<DtoCompletion> {
-        self.0.poller.take_plain(false)
+        Some(self.0.poller.take_plain(false)?.0)
     }
 
     /// [`Self::take`] for a UD endpoint's completion.
     #[inline(always)]
     pub fn take_datagram(&mut self) -> Option<DtoCompletion> {
-        self.0.poller.take_plain(true)
+        Some(self.0.poller.take_plain(true)?.0)
+    }
+
+    /// [`Self::take`] for either end of an RDMA write with immediate.
+    #[inline(always)]
+    pub fn take_immediate(&mut self) -> Option<DtoCompletion> {
+        self.0.poller.take_immediate()
+    }
+
+    #[inline(always)]
+    pub fn is_from_srq(&self) -> bool {
+        self.0.poller.is_from_srq()
+    }
+
+    /// [`Self::take`] for a completion of which [`Self::is_from_srq`] holds.
+    #[inline(always)]
+    pub fn take_from_srq(&mut self) -> Option<DtoCompletion> {
+        self.0.poller.take_from_srq()
+    }
+
+    /// For a wait with a threshold of 1: the next event if it is there and is a plain success, and how
+    /// many remain. `None` leaves the call to [`Evd::wait`].
+    #[inline(always)]
+    pub fn take_for_wait(&mut self) -> Option<(DtoCompletion, usize)> {
+        let queue = &mut *self.0;
+        if !queue.waits_directly {
+            return None;
+        }
+        if queue.direct {
+            if queue.poller.unread() == 0 {
+                queue.direct_end = queue.poller.poll();
+                if queue.direct_end == 0 {
+                    return None;
+                } else if queue.direct_end == 1 {
+                    return Some((queue.poller.take_plain(false)?.0, 0));
+                }
+            }
+            // Only the backlog can say how many of the completions are events.
+            queue.drain_cq();
+        }
+        let completion = queue.backlog.pop_plain();
+        queue.set_direct(queue.len() == 0);
+        Some((completion?, queue.len()))
     }
 }
 

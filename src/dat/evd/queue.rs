@@ -15,11 +15,11 @@ use super::{cq_poller::CqPoller, stream::StreamCounts};
 use crate::{
     dat::{
         cno::Cno,
-        event::Event,
+        event::{DtoCompletion, Event},
         object::{InUse, Object},
         ring::WorkRing,
     },
-    error::Result,
+    error::{Error, Result, ensure},
     handle::Handle,
     sys::{EventFd, ensure_spare},
     transport::{Cq, Notifier, Transport, WaitMode},
@@ -30,6 +30,9 @@ pub struct EvdQueue<T: Transport> {
     pub direct: bool,
     /// The length of the poller's batch while `direct` holds, and 0 otherwise.
     pub direct_end: usize,
+    /// Whether a wait that finds its event needs to do no more than take it. `direct` then holds
+    /// whenever the backlog is empty.
+    pub waits_directly: bool,
     pub poller: CqPoller<T>,
     pub backlog: Backlog,
     pub length: u32,
@@ -41,8 +44,9 @@ pub struct EvdQueue<T: Transport> {
     pub discards: bool,
     pub counting: bool,
     pub streams: StreamCounts,
-    /// `None` once the EVD is freed.
-    pub eventfd: Option<Arc<EventFd>>,
+    pub is_freed: bool,
+    /// Made for the first wait or CNO, since many EVDs are only ever polled.
+    eventfd: Option<Arc<EventFd>>,
     /// Whether the eventfd is set.
     is_readable: bool,
     /// The threshold of the thread that sleeps in a wait.
@@ -75,12 +79,26 @@ struct QueuedEvent {
 }
 
 impl Backlog {
+    #[inline(always)]
     pub fn push(&mut self, event: Event, notifies: bool, srq: Option<Handle>) {
         self.notifying += usize::from(notifies);
         self.others += usize::from(!event.is_completion());
         self.entries.push_back(QueuedEvent { event, notifies, srq });
     }
 
+    /// The oldest event, if that is the plain success of a connected endpoint's operation.
+    #[inline(always)]
+    pub fn pop_plain(&mut self) -> Option<DtoCompletion> {
+        match self.entries.front()?.event {
+            Event::Dto(completion) if completion.is_plain() => {
+                self.pop();
+                Some(completion)
+            }
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
     fn pop(&mut self) -> Option<Event> {
         let QueuedEvent { event, notifies, .. } = self.entries.pop_front()?;
         self.notifying -= usize::from(notifies);
@@ -98,6 +116,7 @@ impl<T: Transport> EvdQueue<T> {
         let mut queue = Self {
             direct: false,
             direct_end: 0,
+            waits_directly: false,
             poller: CqPoller::new(cq),
             backlog: Backlog::default(),
             length,
@@ -106,7 +125,8 @@ impl<T: Transport> EvdQueue<T> {
             discards: false,
             counting: false,
             streams: StreamCounts::default(),
-            eventfd: Some(Arc::new(EventFd::new()?)),
+            is_freed: false,
+            eventfd: None,
             is_readable: false,
             waiter: None,
             waitable: true,
@@ -149,7 +169,7 @@ impl<T: Transport> EvdQueue<T> {
     /// Wakes the waiter, and hands back what is to be dropped outside the lock.
     pub fn close(&mut self) -> impl Sized + use<T> {
         self.set_readable(true);
-        self.discards = true;
+        (self.discards, self.is_freed) = (true, true);
         (self.eventfd.take(), std::mem::replace(&mut self.poller, CqPoller::new(None)))
     }
 
@@ -203,11 +223,20 @@ impl<T: Transport> EvdQueue<T> {
         }
     }
 
+    pub fn eventfd(&mut self) -> Result<Arc<EventFd>> {
+        ensure(!self.is_freed, Error::FREED)?;
+        Ok(match &self.eventfd {
+            Some(eventfd) => eventfd.clone(),
+            None => self.eventfd.insert(Arc::new(EventFd::new()?)).clone(),
+        })
+    }
+
     pub fn set_readable(&mut self, is_readable: bool) {
         match &self.eventfd {
+            None => return,
             Some(eventfd) if is_readable && !self.is_readable => eventfd.set(),
             Some(eventfd) if !is_readable && self.is_readable => eventfd.clear(),
-            _ => {}
+            Some(_) => {}
         }
         self.is_readable = is_readable;
     }
@@ -225,12 +254,17 @@ impl<T: Transport> EvdQueue<T> {
         if wakes {
             self.set_readable(true);
         }
-        self.direct = self.len() == 0
-            && self.waiter.is_none()
+        let only_takes = self.waiter.is_none()
             && !self.counting
             && !self.has_descriptor()
             && self.poller.cq().is_some();
-        self.direct_end = if self.direct { self.poller.batch_len() } else { 0 };
+        self.set_direct(only_takes && self.len() == 0);
+        self.waits_directly = only_takes && self.waitable && self.cno.is_none() && !self.discards;
+    }
+
+    #[inline(always)]
+    pub fn set_direct(&mut self, direct: bool) {
+        (self.direct, self.direct_end) = (direct, if direct { self.poller.batch_len() } else { 0 });
     }
 
     /// Changes the CNO and returns the one before. On failure nothing has changed.
@@ -243,6 +277,7 @@ impl<T: Transport> EvdQueue<T> {
             return Ok(None);
         }
         if let Some(new) = &cno {
+            self.eventfd()?;
             new.add(evd, &self.descriptors())?;
         }
         let old = std::mem::replace(&mut self.cno, cno);

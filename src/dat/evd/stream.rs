@@ -1,7 +1,7 @@
 //! Event streams: each joins one of an endpoint's work queues to the EVD that takes its completions.
 #![forbid(unsafe_code)]
 
-use std::sync::{Arc, Weak};
+use std::{ptr, sync::Arc};
 
 use enum_map::{Enum, EnumMap};
 
@@ -109,16 +109,16 @@ impl<T: Transport> EventStream<T> {
     }
 
     /// From now on, receives from `srq` that complete on this QP belong to `ep`.
-    pub fn add_srq_user(&self, qp_num: u32, srq: Arc<Srq<T>>, ep: Weak<Ep<T>>) {
+    pub fn add_srq_user(&self, qp_num: u32, srq: Arc<Srq<T>>, ep: Arc<Ep<T>>) {
         self.evd.lock().poller.srq_users.insert(qp_num, SrqUser { srq, ep });
     }
 
     /// For a QP that is gone: queues the events of its last receives, and forgets it.
-    pub fn remove_srq_user(&self, qp_num: u32, ep: &Weak<Ep<T>>) {
+    pub fn remove_srq_user(&self, qp_num: u32, ep: &Ep<T>) {
         let mut queue = self.evd.lock();
         queue.drain_cq();
         // Another endpoint's new QP may have got the number already.
-        if queue.poller.srq_users.get(&qp_num).is_some_and(|user| user.ep.ptr_eq(ep)) {
+        if queue.poller.srq_users.get(&qp_num).is_some_and(|user| ptr::eq(&*user.ep, ep)) {
             queue.poller.srq_users.remove(&qp_num);
         }
     }

@@ -24,10 +24,11 @@ use crate::{
     },
     error::{Conflict, Error, Param, Result, ensure},
     handle::Handle,
-    sys::EventFd,
+    sys::{EventFd, without_cancellation},
     transport::{Cq, Sleep, Transport, WaitMode},
 };
 
+const LOOK_INTERVAL: Duration = Duration::from_millis(1);
 const UNWAITABLE: Error = Error::InvalidState(Conflict::EvdUnwaitable);
 
 pub enum WaitStart<T: Transport> {
@@ -47,7 +48,8 @@ pub struct EvdWait<T: Transport> {
     evd: Arc<Evd<T>>,
     threshold: usize,
     deadline: Option<Instant>,
-    eventfd: Arc<EventFd>,
+    /// `None` if the process has no descriptor left. The thread then wakes every [`LOOK_INTERVAL`].
+    eventfd: Option<Arc<EventFd>>,
     /// While the thread sleeps, on an EVD that takes completions.
     sleep: Option<<T::Cq as Cq>::Sleep>,
     is_over: bool,
@@ -71,7 +73,8 @@ impl<T: Transport> Evd<T> {
             if queue.len() >= threshold || timeout == Some(Duration::ZERO) {
                 return Ok(WaitStart::Over(queue.end_wait(handle, threshold, Ok(()))));
             }
-            let (evd, eventfd) = handle.object().zip(queue.eventfd.clone()).ok_or(Error::FREED)?;
+            let evd = handle.object().filter(|_| !queue.is_freed).ok_or(Error::FREED)?;
+            let eventfd = without_cancellation(|| queue.eventfd().ok());
             queue.waiter = Some(threshold);
             queue.update_cno_interest(handle);
             let deadline = deadline(timeout);
@@ -112,12 +115,13 @@ impl<T: Transport> EvdWait<T> {
         let Some(sleep) = &mut self.sleep else { return false };
         let [is_signalled, readable @ ..] = woken.unwrap_or_default();
         sleep.wake(readable);
-        woken.is_ok() && !is_signalled && !sleep.is_notified() && !self.is_late()
+        let may_be_signalled = is_signalled || self.eventfd.is_none();
+        woken.is_ok() && !may_be_signalled && !sleep.is_notified() && !self.is_late()
     }
 
     /// After a sleep: how the wait ends, if it does.
     fn check_end(&self, queue: &mut EvdQueue<T>, slept: Result<()>) -> Option<Result<()>> {
-        if queue.eventfd.is_none() {
+        if queue.is_freed {
             return Some(Err(Error::Aborted));
         } else if queue.was_unwaitable {
             return Some(Err(UNWAITABLE));
@@ -150,7 +154,7 @@ impl<T: Transport> Wait for EvdWait<T> {
             self.sleep = None;
             let mut queue = self.evd.lock();
             // The EVD may have been freed or made unwaitable even before the first sleep.
-            let must_check = slept.is_some() || queue.eventfd.is_none() || queue.was_unwaitable;
+            let must_check = slept.is_some() || queue.is_freed || queue.was_unwaitable;
             let ended =
                 must_check.then(|| self.check_end(&mut queue, slept.unwrap_or(Ok(())))).flatten();
             let ended = ended.or_else(|| {
@@ -174,11 +178,12 @@ impl<T: Transport> Wait for EvdWait<T> {
 
     fn descriptors(&self) -> [Option<BorrowedFd<'_>>; DESCRIPTORS] {
         let [first, second] = self.sleep.as_ref().map_or([None; 2], Sleep::descriptors);
-        [Some(self.eventfd.as_fd()), first, second]
+        [self.eventfd.as_deref().map(AsFd::as_fd), first, second]
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.deadline
+        let look = self.eventfd.is_none().then(|| Instant::now() + LOOK_INTERVAL);
+        self.deadline.into_iter().chain(look).min()
     }
 }
 

@@ -14,7 +14,7 @@ use std::{ffi::c_char, mem};
 use dat_abi::v1::*;
 
 use self::event::V1;
-use super::{data_path, ia, wait};
+use super::{dequeue, ia, wait};
 use crate::transport::Transport;
 
 /// A 1.2 table, with null in each slot that only 2.0 has. A 2.0 call that is given a 1.2 handle by
@@ -46,12 +46,12 @@ macro_rules! function {
     (lmr_sync_rdma_read_func $_:tt) => { control::lmr_sync::<T> };
     (lmr_sync_rdma_write_func $_:tt) => { control::lmr_sync::<T> };
     (rmr_bind_func $_:tt) => { control::rmr_bind::<T> };
-    (ep_post_recv_func $_:tt) => { post::ep_post_recv::<T> };
-    (ep_post_send_func $_:tt) => { post::ep_post_send::<T> };
-    (ep_post_rdma_read_func $_:tt) => { post::ep_post_rdma_read::<T> };
-    (ep_post_rdma_write_func $_:tt) => { post::ep_post_rdma_write::<T> };
+    (ep_post_recv_func $_:tt) => { post::ep_post_recv::<T, THREAD_SAFE> };
+    (ep_post_send_func $_:tt) => { post::ep_post_send::<T, THREAD_SAFE> };
+    (ep_post_rdma_read_func $_:tt) => { post::ep_post_rdma_read::<T, THREAD_SAFE> };
+    (ep_post_rdma_write_func $_:tt) => { post::ep_post_rdma_write::<T, THREAD_SAFE> };
     (srq_post_recv_func $_:tt) => { post::srq_post_recv::<T> };
-    (evd_dequeue_func $_:tt) => { data_path::evd_dequeue::<T, V1> };
+    (evd_dequeue_func $_:tt) => { dequeue::evd_dequeue::<T, V1> };
     (cno_wait_func $_:tt) => { wait::daplrs_cno_wait };
     (evd_wait_func $_:tt) => {
         // SAFETY: it only passes the event's address on to the first step, which is 1.2's.
@@ -71,11 +71,11 @@ macro_rules! function {
 
 macro_rules! table {
     ($($(#[$doc:meta])* $slot:ident: $name:ident $parameters:tt;)*) => {
-        pub fn table<T: Transport>(device_name: *const c_char, thread_safe: bool) -> PaddedTable {
+        pub fn table<T: Transport, const THREAD_SAFE: bool>(device_name: *const c_char) -> PaddedTable {
             let table = DAT_PROVIDER {
                 device_name,
                 extension: wait::first_steps::<T, V1>(),
-                ia_open_func: ia::open_slot::<T, V1>(thread_safe),
+                ia_open_func: ia::open_slot::<T, V1>(THREAD_SAFE),
                 ia_query_func: Some(query::ia_query::<T>),
                 ia_close_func: Some(function!(ia_close_func(ia: DAT_HANDLE, flags: DAT_CLOSE_FLAGS))),
                 $($slot: Some(function!($slot $parameters)),)*

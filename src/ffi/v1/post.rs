@@ -4,7 +4,7 @@ use std::{mem::MaybeUninit, ptr};
 
 use dat_abi::{self as v2, v1::*};
 
-use crate::{error::rarely, ffi::data_path, transport::Transport};
+use crate::{error::rarely, ffi::post, transport::Transport};
 
 /// The longest list. No device takes more than 255 segments.
 pub const MAX_SEGMENTS: DAT_COUNT = 256;
@@ -58,8 +58,8 @@ unsafe fn with_any_list(
 /// Declares the 1.2 entry point of the same name as a 2.0 one. `[remote]` is an RDMA operation's
 /// remote buffer.
 macro_rules! post {
-    ($name:ident($([$remote:ident],)? $($flags:ident)?)) => {
-        pub unsafe extern "C" fn $name<T: Transport>(
+    ($name:ident $(<$locks:ident>)? ($([$remote:ident],)? $($flags:ident)?)) => {
+        pub unsafe extern "C" fn $name<T: Transport $(, const $locks: bool)?>(
             handle: DAT_HANDLE,
             count: DAT_COUNT,
             segments: *mut DAT_LMR_TRIPLET,
@@ -75,15 +75,15 @@ macro_rules! post {
                     let $remote = converted.as_ref().map_or(ptr::null(), ptr::from_ref);
                 )?
                 with_list(count, segments, move |list| {
-                    data_path::$name::<T>(handle, count, list, cookie, $($remote,)? $($flags)?)
+                    post::$name::<T $(, $locks)?>(handle, count, list, cookie, $($remote,)? $($flags)?)
                 })
             }
         }
     };
 }
 
-post!(ep_post_recv(flags));
-post!(ep_post_send(flags));
-post!(ep_post_rdma_read([source], flags));
-post!(ep_post_rdma_write([target], flags));
+post!(ep_post_recv<THREAD_SAFE>(flags));
+post!(ep_post_send<THREAD_SAFE>(flags));
+post!(ep_post_rdma_read<THREAD_SAFE>([source], flags));
+post!(ep_post_rdma_write<THREAD_SAFE>([target], flags));
 post!(srq_post_recv());

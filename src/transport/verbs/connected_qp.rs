@@ -2,10 +2,7 @@
 
 use std::{
     borrow::Cow,
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering::Relaxed},
-    },
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -18,6 +15,7 @@ use super::{
     cm::{Connection, Disconnect, ReadDepths},
     cq::CompletionHold,
     emulation::{Emulation, PostPath},
+    fast_path::FastPath,
     listener::ConnRequest,
     mw::{BoundMws, Mw},
     ordering,
@@ -57,31 +55,6 @@ pub struct ConnectedQp {
     /// Dropped last, so that the connection manager decides when the QP is destroyed. A UD QP has
     /// none.
     connection: Option<Box<dyn Connection>>,
-}
-
-/// Decides whether a post goes straight to the device. It holds the length that a single segment
-/// must exceed: 0 while the path is enabled, and `u32::MAX` while it is not. So one comparison also
-/// sends an empty segment to the slow path.
-struct FastPath(AtomicU32);
-
-impl FastPath {
-    fn new(path: PostPath) -> Self {
-        Self(AtomicU32::new(if path == PostPath::Direct { 0 } else { u32::MAX }))
-    }
-
-    /// Called only within a post, and posts to one queue never overlap.
-    fn set(&self, path: PostPath) {
-        self.0.store(Self::new(path).0.into_inner(), Relaxed);
-    }
-
-    fn is_enabled(&self) -> bool {
-        self.0.load(Relaxed) == 0
-    }
-
-    #[inline(always)]
-    fn takes(&self, segments: &[Sge]) -> bool {
-        matches!(segments, [only] if only.length > self.0.load(Relaxed))
-    }
 }
 
 /// The steps of a disconnect, in order. Each wait has its deadline.
@@ -140,12 +113,14 @@ impl ConnectedQp {
         };
         // The slow path refuses the requests that a UD QP does not have.
         let request_path = if attr.is_datagram { PostPath::Emulated } else { path };
+        let max_sge = verbs.device.max_sge;
+        let most_sent = if quirks.inlines_first_segment { 1 } else { max_sge.others };
         Ok(Self {
             builder,
-            rdma_path: FastPath::new(rdma_path(quirks, request_path)),
-            send_path: FastPath::new(request_path),
+            rdma_path: FastPath::new(rdma_path(quirks, request_path), most_sent.min(max_sge.reads)),
+            send_path: FastPath::new(request_path, most_sent),
             pd: attr.pd.raw,
-            recv_path: FastPath::new(path),
+            recv_path: FastPath::new(path, max_sge.others),
             quirks,
             teardown: Mutex::new(Teardown::NotStarted),
             hold,
@@ -178,7 +153,7 @@ impl ConnectedQp {
         )?;
         let (mut storage, mut gathered) = (Vec::new(), Gathered::new());
         let mut payload = wr.payload.without_empty(&mut storage);
-        if payload.len() > 1 && self.builder.inlines(&wr) {
+        if self.quirks.inlines_first_segment && payload.len() > 1 && self.builder.inlines(&wr) {
             payload = gathered.gather(payload);
         }
         let wr = WorkRequest { payload, ..wr };

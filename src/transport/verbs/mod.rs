@@ -16,6 +16,7 @@ mod credits;
 mod device;
 mod emulation;
 mod event_thread;
+mod fast_path;
 mod inline;
 mod listener;
 mod mr;

@@ -15,6 +15,8 @@ const MELLANOX: u32 = 0x02c9;
 const BROADCOM: u32 = 0x14e4;
 /// cxgb4.
 const CHELSIO: u32 = 0x1425;
+/// irdma.
+const INTEL: u32 = 0x8086;
 /// mana.
 const MICROSOFT: u32 = 0x1414;
 
@@ -60,6 +62,9 @@ pub struct Quirks {
     pub mw_ignores_bounds: bool,
     /// The driver accepts any inline size, and never copies the data.
     pub ignores_inline: bool,
+    /// Only the first segment of an inline list is sent, and the completion reports success. We copy
+    /// such a list into one segment.
+    pub inlines_first_segment: bool,
     /// A fence holds back a send, but no RDMA write or read. We hold fenced requests in software.
     pub fences_only_sends: bool,
     /// A CQ reports twice the size that it can hold.
@@ -108,6 +113,8 @@ impl Quirks {
                 ..usual
             },
             CHELSIO => Self { fences_only_sends: true, flush_is_incomplete: true, ..usual },
+            // rdma-core 44 has mended this, but a driver's version cannot be asked.
+            INTEL => Self { inlines_first_segment: true, ..usual },
             // Linux 6.12 gives mana no vendor id.
             MICROSOFT | 0 => Self { ignores_inline: true, ..usual },
             _ => usual,

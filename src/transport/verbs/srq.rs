@@ -1,6 +1,6 @@
 //! Shared receive queues.
 
-use std::{ptr, sync::Arc};
+use std::{ffi::c_int, mem::MaybeUninit, ptr, sync::Arc};
 
 use rdma_sys::*;
 use rustix_futex_sync::Mutex;
@@ -22,10 +22,16 @@ use crate::{
     transport::{self, EventHandler, QueueCaps, Sge, SrqEvent, srq_room::SrqRoom},
 };
 
+type PostSrqRecv =
+    unsafe extern "C" fn(*mut ibv_srq, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int;
+
 pub struct Srq {
     pub(super) inner: Arc<RawSrq>,
     /// Present if a list may be longer than the device takes.
     bounce: Option<Arc<RecvBounce>>,
+    /// Copies, which save a post some loads.
+    raw: Raw<ibv_srq>,
+    post_srq_recv: PostSrqRecv,
     capacity: Mutex<Capacity>,
 }
 
@@ -45,6 +51,9 @@ struct Capacity {
 
 impl Srq {
     pub fn new(pd: &Arc<Pd>, caps: QueueCaps, handler: EventHandler<SrqEvent>) -> Result<Self> {
+        // SAFETY: the device keeps its context open, and the table in it never changes.
+        let post_srq_recv = unsafe { (*pd.device.context.raw()).ops.post_srq_recv };
+        let post_srq_recv = post_srq_recv.ok_or(Error::NotSupported)?;
         let limit = pd.device.max_sge.srq;
         let attr =
             ibv_srq_attr { max_wr: caps.depth, max_sge: caps.segments.min(limit), srq_limit: 0 };
@@ -61,6 +70,8 @@ impl Srq {
         Ok(Self {
             inner: Arc::new(RawSrq { raw, pd: pd.clone() }),
             bounce: (caps.segments > limit).then(|| RecvBounce::new(pd, limit)),
+            raw,
+            post_srq_recv,
             capacity: Mutex::new(capacity),
         })
     }
@@ -78,12 +89,29 @@ impl Srq {
         room.find_or_reserve(|reservation| cq.holds(reservation), reserve)
     }
 
+    #[inline(always)]
     fn post_to_device(&self, id: u64, segments: &[Sge]) -> Result<()> {
+        #[cold]
+        fn failure(code: c_int) -> Result<()> {
+            verbs_result(code).map_err(|cause| refusal(&cause))
+        }
         let mut wr = recv_wr(id, segments, self.inner.pd.device.quirks.needs_one_sge);
+        let mut bad_wr = MaybeUninit::uninit();
         // SAFETY: the SRQ is alive, and the verb copies the request and its list.
-        let code =
-            unsafe { ibv_post_srq_recv(self.inner.raw.get(), &mut wr, &mut ptr::null_mut()) };
-        verbs_result(code).map_err(|cause| refusal(&cause))
+        match unsafe { (self.post_srq_recv)(self.raw.get(), &mut wr, bad_wr.as_mut_ptr()) } {
+            0 => Ok(()),
+            code => failure(code),
+        }
+    }
+
+    #[inline(never)]
+    fn post_list(&self, id: u64, segments: &[Sge]) -> Result<()> {
+        let mut storage = Vec::new();
+        let list = without_empty(segments, &mut storage);
+        match self.bounce.as_ref().filter(|bounce| list.len() > bounce.max_sge) {
+            Some(bounce) => bounce.post(id, list, |id, list| self.post_to_device(id, list)),
+            None => self.post_to_device(id, list),
+        }
     }
 
     fn modify(&self, mask: ibv_srq_attr_mask, mut attr: ibv_srq_attr) -> Result<()> {
@@ -102,12 +130,11 @@ impl Srq {
 const UNCHANGED: ibv_srq_attr = ibv_srq_attr { max_wr: 0, max_sge: 0, srq_limit: 0 };
 
 impl transport::Srq for Srq {
+    #[inline(always)]
     fn post(&self, id: u64, segments: &[Sge]) -> Result<()> {
-        let mut storage = Vec::new();
-        let list = without_empty(segments, &mut storage);
-        match self.bounce.as_ref().filter(|bounce| list.len() > bounce.max_sge) {
-            Some(bounce) => bounce.post(id, list, |id, list| self.post_to_device(id, list)),
-            None => self.post_to_device(id, list),
+        match segments {
+            [only] if only.length > 0 => self.post_to_device(id, segments),
+            _ => self.post_list(id, segments),
         }
     }
 

@@ -30,6 +30,14 @@ impl Wc for ibv_wc {
         self.status | self.wc_flags & EXTRAS == 0
     }
 
+    #[inline(always)]
+    fn written_immediate(&self) -> Option<u32> {
+        let is_one = self.status == IBV_WC_SUCCESS
+            && self.opcode == ibv_wc_opcode::IBV_WC_RECV_RDMA_WITH_IMM;
+        // SAFETY: both members are 32 bits.
+        is_one.then_some(unsafe { self.imm_data_invalidated_rkey_union.imm_data })
+    }
+
     fn outcome(&self) -> Outcome {
         let has = |flag: ibv_wc_flags| self.wc_flags & flag.0 != 0;
         // SAFETY: both members are 32 bits. As on the stock provider, an immediate is not byte-swapped.
@@ -65,6 +73,7 @@ impl Wc for ibv_wc {
         self.byte_len
     }
 
+    #[inline(always)]
     fn qp_num(&self) -> u32 {
         self.qp_num
     }

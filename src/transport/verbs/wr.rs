@@ -171,12 +171,12 @@ impl WrBuilder {
     /// Decides whether a request of the caller's may go inline.
     #[inline(always)]
     pub fn prepare<'a>(&self, wr: SendWr<'a, Mw>) -> WorkRequest<'a> {
-        let SendWr { id, operation, segments, flags, .. } = wr;
+        let SendWr { id, operation, segments, length, flags } = wr;
         let segments = segments.as_slice();
         let payload = if operation.may_go_inline() {
             // SAFETY: the `Sgl` of such an operation is readable if it is within the adapter's inline
             // size, and no QP's inline size is larger.
-            unsafe { Payload::inline_if_short(segments, self.inline_below) }
+            unsafe { Payload::inline_if_short(segments, length, self.inline_below) }
         } else {
             Payload::by_key(segments)
         };
@@ -206,27 +206,39 @@ impl WrBuilder {
     /// The list is within the device's limit, and has no empty segment.
     #[inline(always)]
     pub fn post_send(&self, wr: WorkRequest<'_>) -> Result<()> {
-        self.result(self.ibv_post_send(wr))
+        self.checked(
+            #[inline(always)]
+            || self.ibv_post_send(wr),
+        )
     }
 
     /// The list is within the device's limit.
     #[inline(always)]
     pub fn post_recv(&self, id: u64, segments: &[Sge]) -> Result<()> {
-        self.result(self.ibv_post_recv(id, segments))
+        self.checked(
+            #[inline(always)]
+            || self.ibv_post_recv(id, segments),
+        )
     }
 
     #[inline(always)]
-    fn result(&self, code: c_int) -> Result<()> {
-        if code == 0 { Ok(()) } else { self.failure(code) }
+    fn checked(&self, post: impl FnOnce() -> c_int) -> Result<()> {
+        let on_stack = self;
+        match post() {
+            0 => Ok(()),
+            // SAFETY: it reads a local variable. The read is volatile so that no register has to be
+            // saved to keep `self` across the post.
+            code => Self::failure(code, unsafe { ptr::read_volatile(&on_stack) }),
+        }
     }
 
     /// Work that is refused because the connection is ending counts as posted, and will be flushed.
     /// Soft-iWARP says that with ENOTCONN, after it has queued the request.
     #[cold]
-    fn failure(&self, code: c_int) -> Result<()> {
+    fn failure(code: c_int, builder: &Self) -> Result<()> {
         verbs_result(code).or_else(|cause| {
             let is_ending = cause.kind() == io::ErrorKind::NotConnected
-                || self.qp.refuses_because_ended(&cause);
+                || builder.qp.refuses_because_ended(&cause);
             if is_ending { Ok(()) } else { Err(refusal(&cause)) }
         })
     }

@@ -21,15 +21,14 @@ impl<'a> Payload<'a> {
         Self { segments, may_inline: false }
     }
 
-    /// The list of a send or an RDMA write, which may go inline if it has fewer than `inline_below`
-    /// bytes.
+    /// The list of a send or an RDMA write, which has `length` bytes. It may go inline if that is
+    /// less than `inline_below`.
     ///
     /// # Safety
-    /// If it has, then its segments are readable for `'a`.
+    /// If it is, then the segments have that length and are readable for `'a`.
     #[inline(always)]
-    pub unsafe fn inline_if_short(segments: &'a [Sge], inline_below: u32) -> Self {
-        let may_inline = total_length(segments) < inline_below.into();
-        Self { segments, may_inline }
+    pub unsafe fn inline_if_short(segments: &'a [Sge], length: u32, inline_below: u32) -> Self {
+        Self { segments, may_inline: length < inline_below }
     }
 
     #[inline(always)]
@@ -55,8 +54,7 @@ impl Gathered {
         Self { bytes: [MaybeUninit::uninit(); MAX_INLINE as usize], segment: [Sge::default()] }
     }
 
-    /// The same data as one segment, which has no key and so must go inline. Before rdma-core 44,
-    /// irdma sends only the first segment of an inline list, and reports success.
+    /// The same data as one segment, which has no key and so must go inline.
     pub fn gather<'a>(&'a mut self, payload: Payload<'a>) -> Payload<'a> {
         let length = total_length(&payload);
         if !payload.may_inline || length > MAX_INLINE.into() {

@@ -1,27 +1,27 @@
-//! Entry points that post and dequeue. They are not traced, and count no references.
+//! Entry points that post. They are not traced, and count no references.
 //!
 //! Each of the hottest tries the common case first, which is inlined whole: one segment, and a gate
-//! that is open. Any other call goes on to the general case.
+//! that is open. Any other call goes on to the general case. Thread-safe entries have instances of
+//! their own, which lock the gate.
 
-use std::{mem::MaybeUninit, slice};
+use std::slice;
 
 use dat_abi::*;
 
 use super::{
-    arguments::{self, Argument, Out, remote_buffer, word},
+    arguments::{self, remote_buffer, word},
     attempt,
     code::Signature,
     guarded,
-    version::Version,
 };
 use crate::{
     dat::{
         ep::{Dto, Ep, Post, RemoteBuffer, WorkQueue},
-        evd::{DirectDequeue, Evd, Polled},
         srq::Srq,
     },
     error::{Error, Param, Result, rarely},
     handle::{GateGuard, Handle},
+    sync::Entry,
     transport::{CompletionFlags, Sge, Sgl, Transport},
 };
 
@@ -54,19 +54,24 @@ pub struct RawPost {
 impl RawPost {
     /// The queue and the post, for a receive of one segment that finds its gate open.
     #[inline(always)]
-    unsafe fn common_receive<'a, T: Transport>(self) -> Option<(Entered<T>, Post<&'a [Sge]>)> {
+    unsafe fn common_receive<'a, T: Transport>(
+        self,
+        entry: Entry,
+    ) -> Option<(Entered<T>, Post<&'a [Sge]>)> {
         // SAFETY: the caller's promise.
-        let (segments, queue) =
-            unsafe { (self.single()?, Ep::enter_receives(Handle::trust(self.ep))?) };
+        let (segments, queue) = unsafe {
+            (single(self.count, self.segments)?, Ep::enter_receives(Handle::trust(self.ep), entry)?)
+        };
         Some((queue, self.with(segments)))
     }
 
+    #[inline(always)]
     unsafe fn receive<T: Transport>(self) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
             let ep = Handle::trust(self.ep);
             let post = self.with(arguments::segments(self.segments, self.count)?);
-            match Ep::<T>::enter_receives(ep) {
+            match either(|entry| Ep::<T>::enter_receives(ep, entry)) {
                 Some(queue) => queue.post_recv(post),
                 None => Ep::<T>::post_recv(ep, post),
             }
@@ -77,27 +82,55 @@ impl RawPost {
     #[inline(always)]
     unsafe fn common_request<'a, T: Transport>(
         self,
+        entry: Entry,
         dto: impl FnOnce() -> Option<Dto>,
     ) -> Option<(Entered<T>, DtoPost<'a>)> {
         // SAFETY: the caller's promise. The consumer's segments name its own memory.
-        let (segments, queue) =
-            unsafe { (Sgl::new(self.single()?), Ep::enter_requests(Handle::trust(self.ep))?) };
+        let (segments, queue) = unsafe {
+            (
+                Sgl::new(single(self.count, self.segments)?),
+                Ep::enter_requests(Handle::trust(self.ep), entry)?,
+            )
+        };
         let dto = dto()?;
         queue.takes_directly(dto, &segments).then(|| (queue, (dto, self.with(segments))))
     }
 
     /// An error in `dto` is reported after any in the list of segments.
+    #[inline(always)]
     pub unsafe fn request<T: Transport>(self, dto: Result<Dto>) -> Result<()> {
         // SAFETY: the caller's promise. The consumer's segments name its own memory.
         unsafe {
             let ep = Handle::trust(self.ep);
             let post = self.with(Sgl::new(arguments::segments(self.segments, self.count)?));
             let dto = dto?;
-            match Ep::<T>::enter_requests(ep)
-                .filter(|queue| queue.takes_directly(dto, &post.segments))
-            {
+            match self.enter::<T>().filter(|queue| queue.takes_directly(dto, &post.segments)) {
                 Some(queue) => queue.post_dto(dto, post),
                 None => Ep::<T>::post(ep, dto, post),
+            }
+        }
+    }
+
+    /// The request queue, if its gate is open.
+    #[inline(always)]
+    pub unsafe fn enter<T: Transport>(self) -> Option<Entered<T>> {
+        // SAFETY: the caller's promise.
+        either(|entry| unsafe { Ep::enter_requests(Handle::trust(self.ep), entry) })
+    }
+
+    /// Like [`Self::request`], with the common case inlined and the rest not.
+    #[inline(always)]
+    pub unsafe fn extended_request<T: Transport>(self, dto: Result<Dto>) -> Result<()> {
+        #[inline(never)]
+        unsafe fn general<T: Transport>(post: RawPost, dto: Result<Dto>) -> Result<()> {
+            // SAFETY: the caller's promise.
+            unsafe { post.request::<T>(dto) }
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.common_request::<T>(Entry::Unlocked, || dto.ok()) {
+                Some((queue, (dto, post))) => queue.post_dto(dto, post),
+                None => general::<T>(self, dto),
             }
         }
     }
@@ -107,7 +140,7 @@ impl RawPost {
     pub unsafe fn request_in<T: Transport>(self, queue: &WorkQueue<T>, dto: Dto) -> Result<()> {
         // SAFETY: the caller's promise. The consumer's segments name its own memory.
         unsafe {
-            match self.single() {
+            match single(self.count, self.segments) {
                 Some(segment) => queue.post_dto(dto, self.with(Sgl::new(segment))),
                 None => {
                     let segments = arguments::segments(self.segments, self.count)?;
@@ -117,26 +150,36 @@ impl RawPost {
         }
     }
 
-    /// The list, if it has one segment.
-    #[inline(always)]
-    unsafe fn single<'a>(self) -> Option<&'a [Sge]> {
-        if self.count != 1 || self.segments.is_null() {
-            return rarely(None);
-        }
-        // SAFETY: the caller's promise. `layout` checks that a triplet is an `Sge`.
-        Some(unsafe { slice::from_raw_parts(self.segments.cast(), 1) })
-    }
-
     #[inline(always)]
     fn with<S>(self, segments: S) -> Post<S> {
         Post { segments, cookie: word(self.cookie), flags: CompletionFlags(self.flags) }
     }
 }
 
+/// The list, if it has one segment.
+///
+/// # Safety
+/// `segments` is null or points to `count` triplets.
+#[inline(always)]
+unsafe fn single<'a>(count: DAT_COUNT, segments: *mut DAT_LMR_TRIPLET) -> Option<&'a [Sge]> {
+    if count != 1 || segments.is_null() {
+        return rarely(None);
+    }
+    // SAFETY: the caller's promise. `layout` checks that a triplet is an `Sge`.
+    Some(unsafe { slice::from_raw_parts(segments.cast(), 1) })
+}
+
+/// Enters a gate in whichever way it is open.
+#[inline(always)]
+fn either<Q>(enter: impl Fn(Entry) -> Option<Q>) -> Option<Q> {
+    enter(Entry::Unlocked).or_else(|| enter(Entry::Locked))
+}
+
 /// The remote buffer of an RDMA operation with `count` segments. With none, it may be null.
 ///
 /// # Safety
 /// `triplet` is null or valid.
+#[inline(always)]
 pub unsafe fn remote(triplet: *const DAT_RMR_TRIPLET, count: DAT_COUNT) -> Result<RemoteBuffer> {
     // SAFETY: the caller's promise.
     (unsafe { triplet.as_ref() }.map(remote_buffer))
@@ -148,11 +191,11 @@ pub unsafe fn remote(triplet: *const DAT_RMR_TRIPLET, count: DAT_COUNT) -> Resul
 /// `$post` posts those, and `$general` is the general case. All rest on DAT's contract.
 macro_rules! post {
     (
-        $name:ident($($target:ident)?), $signature:ident, $raw:ident,
+        $name:ident($($target:ident)?), $signature:ident, $raw:ident, $entry:ident,
         common: $common:expr => |$queue:ident, $arguments:pat_param| $post:expr,
         general: $general:expr,
     ) => {
-        pub unsafe extern "C" fn $name<T: Transport>(
+        pub unsafe extern "C" fn $name<T: Transport, const THREAD_SAFE: bool>(
             ep: DAT_EP_HANDLE,
             count: DAT_COUNT,
             segments: *mut DAT_LMR_TRIPLET,
@@ -175,6 +218,7 @@ macro_rules! post {
             }
 
             let $raw = RawPost { ep, count, segments, cookie, flags };
+            let $entry = if THREAD_SAFE { Entry::Locked } else { Entry::Unlocked };
             // SAFETY: DAT's contract with the consumer.
             unsafe {
                 match $common {
@@ -187,27 +231,27 @@ macro_rules! post {
 }
 
 post! {
-    ep_post_recv(), POST, raw,
-    common: raw.common_receive::<T>() => |queue, post| queue.post_recv(post),
+    ep_post_recv(), POST, raw, entry,
+    common: raw.common_receive::<T>(entry) => |queue, post| queue.post_recv(post),
     general: raw.receive::<T>(),
 }
 
 post! {
-    ep_post_send(), POST, raw,
-    common: raw.common_request::<T>(|| Some(Dto::Send)) => |queue, (dto, post)| queue.post_dto(dto, post),
+    ep_post_send(), POST, raw, entry,
+    common: raw.common_request::<T>(entry, || Some(Dto::Send)) => |queue, (dto, post)| queue.post_dto(dto, post),
     general: raw.request::<T>(Ok(Dto::Send)),
 }
 
 post! {
-    ep_post_rdma_write(at), RDMA_POST, raw,
-    common: raw.common_request::<T>(|| at.as_ref().map(remote_buffer).map(Dto::Write))
+    ep_post_rdma_write(at), RDMA_POST, raw, entry,
+    common: raw.common_request::<T>(entry, || at.as_ref().map(remote_buffer).map(Dto::Write))
         => |queue, (dto, post)| queue.post_dto(dto, post),
     general: raw.request::<T>(remote(at, raw.count).map(Dto::Write)),
 }
 
 post! {
-    ep_post_rdma_read(at), RDMA_POST, raw,
-    common: raw.common_request::<T>(|| at.as_ref().map(remote_buffer).map(Dto::Read))
+    ep_post_rdma_read(at), RDMA_POST, raw, entry,
+    common: raw.common_request::<T>(entry, || at.as_ref().map(remote_buffer).map(Dto::Read))
         => |queue, (dto, post)| queue.post_dto(dto, post),
     general: raw.request::<T>(remote(at, raw.count).map(Dto::Read)),
 }
@@ -224,7 +268,7 @@ pub unsafe extern "C" fn ep_post_send_with_invalidate<T: Transport>(
     let dto = if invalidate == DAT_FALSE { Dto::Send } else { Dto::SendInvalidate(key) };
     // SAFETY: DAT's contract with the consumer.
     guarded(POST, || unsafe {
-        RawPost { ep, count, segments, cookie, flags }.request::<T>(Ok(dto))
+        RawPost { ep, count, segments, cookie, flags }.extended_request::<T>(Ok(dto))
     })
 }
 
@@ -234,79 +278,26 @@ pub unsafe extern "C" fn srq_post_recv<T: Transport>(
     segments: *mut DAT_LMR_TRIPLET,
     cookie: DAT_DTO_COOKIE,
 ) -> DAT_RETURN {
-    guarded(POST, || {
-        // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table.
-        let (srq, segments) =
-            unsafe { (Handle::trust(srq), arguments::segments(segments, count)?) };
-        Srq::<T>::post(srq, segments, word(cookie))
-    })
-}
+    #[inline(never)]
+    unsafe extern "C" fn general<T: Transport>(
+        srq: DAT_SRQ_HANDLE,
+        count: DAT_COUNT,
+        segments: *mut DAT_LMR_TRIPLET,
+        cookie: DAT_DTO_COOKIE,
+    ) -> DAT_RETURN {
+        // SAFETY: the caller's promise.
+        guarded(POST, || unsafe {
+            Srq::<T>::post(Handle::trust(srq), arguments::segments(segments, count)?, word(cookie))
+        })
+    }
 
-/// Takes a completion that an earlier poll has left. This much calls nothing, so it cannot panic and
-/// needs no stack frame.
-pub unsafe extern "C" fn evd_dequeue<T: Transport, V: Version>(
-    evd: DAT_EVD_HANDLE,
-    event: *mut V::Event,
-) -> DAT_RETURN {
     // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table.
     unsafe {
-        if let Some(out) = event.cast::<MaybeUninit<V::Event>>().as_mut()
-            && let Some(mut direct) = Evd::<T>::direct(Handle::trust(evd))
-        {
-            if !direct.has_polled() {
-                return poll_and_dequeue::<T, V>(evd, out, direct);
-            }
-            if let Some(completion) = direct.take() {
-                V::write_plain(completion, evd, out);
-                return DAT_SUCCESS;
-            }
-        }
-        dequeue_anything::<T, V>(evd, event)
+        let common = attempt(
+            POST,
+            #[inline(always)]
+            || Srq::<T>::try_post(Handle::trust(srq), single(count, segments)?, word(cookie)),
+        );
+        common.unwrap_or_else(|| general::<T>(srq, count, segments, cookie))
     }
-}
-
-/// # Safety
-/// As for `evd_dequeue`. Only its ABI is C's, which cannot unwind and so allows the tail call.
-#[inline(never)]
-#[allow(improper_ctypes_definitions)]
-unsafe extern "C" fn poll_and_dequeue<T: Transport, V: Version>(
-    evd: DAT_EVD_HANDLE,
-    out: &mut MaybeUninit<V::Event>,
-    direct: DirectDequeue<T>,
-) -> DAT_RETURN {
-    let event = out.as_mut_ptr();
-    let plain = attempt(
-        &[],
-        #[inline(always)]
-        move || {
-            let mut direct = direct;
-            match direct.poll() {
-                Polled::Completion => direct.take().map(|it| V::write_plain(it, evd, out)).map(Ok),
-                Polled::Nothing => Some(Err(Error::NothingPolled)),
-                Polled::NotDirect => None,
-            }
-        },
-    );
-    // SAFETY: the caller's promise.
-    plain.map_or_else(|| unsafe { dequeue_anything::<T, V>(evd, event) }, V::status)
-}
-
-/// # Safety
-/// As for `evd_dequeue`.
-#[inline(never)]
-unsafe extern "C" fn dequeue_anything<T: Transport, V: Version>(
-    evd: DAT_EVD_HANDLE,
-    event: *mut V::Event,
-) -> DAT_RETURN {
-    V::status(guarded(&[Param::Evd, Param::Output], || {
-        // SAFETY: the caller's promise.
-        let (handle, mut out) = unsafe { (Handle::trust(evd), Out::from_c(event)?) };
-        if let Some(mut direct) = Evd::<T>::direct(handle).filter(DirectDequeue::has_polled)
-            && let Some(completion) = direct.take_datagram()
-        {
-            V::write_datagram(completion, evd, out.as_uninit());
-            return Ok(());
-        }
-        Evd::<T>::dequeue(handle).map(|event| V::write(event, evd, out.as_uninit()))
-    }))
 }

@@ -1,0 +1,148 @@
+//! `dat_evd_dequeue`. It is not traced, and counts no references.
+//!
+//! Each function here serves some kinds of event, and passes the call on for the rest. Only their ABI
+//! is C's, which cannot unwind and so allows those tail calls.
+#![allow(improper_ctypes_definitions)]
+
+use std::mem::MaybeUninit;
+
+use dat_abi::*;
+
+use super::{
+    arguments::{Argument, Out},
+    attempt, event, guarded,
+    version::Version,
+};
+use crate::{
+    dat::evd::{DirectDequeue, Evd, Polled},
+    error::{Error, Param},
+    handle::Handle,
+    transport::Transport,
+};
+
+/// Takes a plain completion that an earlier poll has left. This much calls nothing, so it cannot
+/// panic and needs no stack frame.
+pub unsafe extern "C" fn evd_dequeue<T: Transport, V: Version>(
+    evd: DAT_EVD_HANDLE,
+    event: *mut V::Event,
+) -> DAT_RETURN {
+    // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table.
+    unsafe {
+        let Some(out) = event.cast::<MaybeUninit<V::Event>>().as_mut() else {
+            return dequeue_anything::<T, V>(evd, event);
+        };
+        let Some(mut direct) = Evd::<T>::direct(Handle::trust(evd)) else {
+            return dequeue_anything::<T, V>(evd, event);
+        };
+        if !direct.has_polled() {
+            return poll_and_dequeue::<T, V>(evd, out, direct);
+        }
+        let Some(completion) = direct.take() else {
+            return dequeue_extended::<T, V>(evd, out, direct);
+        };
+        V::write_plain(completion, evd, out);
+        DAT_SUCCESS
+    }
+}
+
+/// # Safety
+/// As for `evd_dequeue`.
+#[inline(never)]
+unsafe extern "C" fn poll_and_dequeue<T: Transport, V: Version>(
+    evd: DAT_EVD_HANDLE,
+    out: &mut MaybeUninit<V::Event>,
+    mut direct: DirectDequeue<T>,
+) -> DAT_RETURN {
+    let mut is_direct = true;
+    let plain = attempt(
+        &[],
+        #[inline(always)]
+        || match direct.poll() {
+            Polled::Completion => direct.take().map(|it| V::write_plain(it, evd, out)).map(Ok),
+            Polled::Nothing => Some(Err(Error::NothingPolled)),
+            Polled::NotDirect => {
+                is_direct = false;
+                None
+            }
+        },
+    );
+    // SAFETY: the caller's promise.
+    unsafe {
+        match plain {
+            Some(code) => V::status(code),
+            None if is_direct => dequeue_extended::<T, V>(evd, out, direct),
+            None => give_up_lock::<T, V>(evd, out, direct),
+        }
+    }
+}
+
+/// Takes a success that has extension data, which only DAT 2.0 has.
+///
+/// # Safety
+/// As for `evd_dequeue`. A poll has left a completion.
+#[inline(never)]
+unsafe extern "C" fn dequeue_extended<T: Transport, V: Version>(
+    evd: DAT_EVD_HANDLE,
+    out: &mut MaybeUninit<V::Event>,
+    mut direct: DirectDequeue<T>,
+) -> DAT_RETURN {
+    if direct.is_from_srq() {
+        // SAFETY: the caller's promise.
+        return unsafe { dequeue_from_srq::<T, V>(evd, out, direct) };
+    }
+    if let Some(out) = V::with_extensions(out) {
+        if let Some(completion) = direct.take_immediate() {
+            event::write_extended(completion, evd, out);
+            return DAT_SUCCESS;
+        } else if let Some(completion) = direct.take_datagram() {
+            event::write_extended(completion, evd, out);
+            return DAT_SUCCESS;
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe { give_up_lock::<T, V>(evd, out, direct) }
+}
+
+/// # Safety
+/// As for `evd_dequeue`. A poll has left a receive from an SRQ.
+#[inline(never)]
+unsafe extern "C" fn dequeue_from_srq<T: Transport, V: Version>(
+    evd: DAT_EVD_HANDLE,
+    out: &mut MaybeUninit<V::Event>,
+    mut direct: DirectDequeue<T>,
+) -> DAT_RETURN {
+    let plain = attempt(
+        &[],
+        #[inline(always)]
+        || direct.take_from_srq().map(|it| V::write_plain(it, evd, out)).map(Ok),
+    );
+    // SAFETY: the caller's promise.
+    plain.unwrap_or_else(|| unsafe { give_up_lock::<T, V>(evd, out, direct) })
+}
+
+/// # Safety
+/// As for `evd_dequeue`.
+#[inline(always)]
+unsafe fn give_up_lock<T: Transport, V: Version>(
+    evd: DAT_EVD_HANDLE,
+    out: &mut MaybeUninit<V::Event>,
+    direct: DirectDequeue<T>,
+) -> DAT_RETURN {
+    drop(direct);
+    // SAFETY: the caller's promise.
+    unsafe { dequeue_anything::<T, V>(evd, out.as_mut_ptr()) }
+}
+
+/// # Safety
+/// As for `evd_dequeue`.
+#[inline(never)]
+unsafe extern "C" fn dequeue_anything<T: Transport, V: Version>(
+    evd: DAT_EVD_HANDLE,
+    event: *mut V::Event,
+) -> DAT_RETURN {
+    V::status(guarded(&[Param::Evd, Param::Output], || {
+        // SAFETY: the caller's promise.
+        let (handle, mut out) = unsafe { (Handle::trust(evd), Out::from_c(event)?) };
+        Evd::<T>::dequeue(handle).map(|event| V::write(event, evd, out.as_uninit()))
+    }))
+}
