@@ -24,6 +24,7 @@ CARGO ?= cargo
 ARCHITECTURES ?= x86_64 aarch64
 
 REGISTRY := target/release/registry
+PRELOAD := target/release/preload/libdaplrs-intel-mpi.so
 BUILT := target/release/libdaplrs.so target/release/dtest-rs $(REGISTRY)/libdat2.so.2 $(REGISTRY)/libdat.so.1
 # Every file counts, so the C files under src do too.
 SOURCES := Cargo.toml Cargo.lock build.rs \
@@ -40,7 +41,7 @@ PAGES := docs/configuration.md docs/daplrs.7
 LINT_SUITES := rustfmt clippy shellcheck ruff mypy header tables imports
 FAST_SUITES := cargo tcp-stock registry headers
 # These need no guest either, but take longer or download Intel MPI.
-HOST_SUITES := tcp-mpi tcp-capture memcheck models fuzz install compat ours-tcp dat-1.2
+HOST_SUITES := tcp-mpi recipe tcp-capture memcheck models fuzz install compat ours-tcp dat-1.2
 GUEST_SUITES := overhead dtest-rs pair consumer device-faults link-faults verbs verbs-seam \
 	managers managers-pair adapters adapter-faults iwarp tcp-interop compat-devices registry-devices \
 	dat-1.2-devices
@@ -53,7 +54,7 @@ LONG_SUITES := memcheck-all fuzz-long soak portable msrv coverage \
 	install uninstall dist rpm deb clean packages-test mpi-programs
 .NOTPARALLEL:
 
-all: $(BUILT)
+all: $(BUILT) $(PRELOAD)
 
 # A rule for files, so that `sudo make install` after `make` needs no cargo.
 $(BUILT) &: $(SOURCES)
@@ -61,6 +62,9 @@ $(BUILT) &: $(SOURCES)
 	$(CARGO) build --release --locked
 	scripts/link-registry target/release
 	@touch $(BUILT)
+
+$(PRELOAD): preload/intel-mpi.c
+	scripts/build-preload target/release
 
 demo: all
 	@scripts/demo
@@ -128,6 +132,8 @@ suite-headers: $(READY) $(VENV)/mypy
 
 suite-tcp-mpi: $(READY)
 	$(LAB)/tcp-mpi
+suite-recipe: $(READY)
+	$(LAB)/recipe-suite
 suite-tcp-capture: $(READY)
 	$(LAB)/tcp-capture
 suite-memcheck: $(READY)
