@@ -6,6 +6,8 @@ use std::{
     net::{IpAddr, SocketAddr, SocketAddrV6, ToSocketAddrs},
 };
 
+use dat_conf::Subnet;
+
 use crate::{
     error::{AddressFault, Error, Resource, Result},
     logging::ADAPTER,
@@ -14,7 +16,7 @@ use crate::{
 
 /// What `WHERE` turned out to be. Addresses have port 0 and come best first; there is at least one.
 pub enum LocalAddr {
-    /// An address, an interface or this host's name: take the first address that works.
+    /// An address, a subnet, an interface or this host's name: take the first address that works.
     Addresses(Vec<SocketAddr>),
     /// A device of the transport: take the first of this host's addresses that it serves.
     Device(Vec<SocketAddr>),
@@ -38,6 +40,9 @@ impl LocalAddr {
             }
             let matches = |name: &str, ip| ip == wanted && zone.is_none_or(|zone| zone == name);
             those(&matches, "no interface of this host has that address").map(Self::Addresses)
+        } else if let Ok(Some(subnet)) = Subnet::of(place) {
+            those(&|_, ip| subnet.contains(ip), "this host has no address in that subnet")
+                .map(Self::Addresses)
         } else if is_interface(place) {
             those(&|name, _| name == place, "the interface has no address").map(Self::Addresses)
         } else if is_device(place) {
@@ -69,10 +74,13 @@ pub fn unusable(place: &str, reason: &str) -> Error {
 }
 
 /// With their interfaces' names. IPv4 before IPv6; link-local, then loopback addresses last.
+/// Among addresses of one kind, those of interfaces that are up come first.
 pub fn local_addresses() -> Result<Vec<(String, SocketAddr)>> {
     let mut interfaces = if_addrs::get_if_addrs()
         .map_err(Error::lacking(Resource::Device, "list the network interfaces"))?;
-    interfaces.sort_by_key(|it| (it.is_loopback(), it.is_link_local(), it.ip().is_ipv6()));
+    interfaces.sort_by_key(|it| {
+        (it.is_loopback(), it.is_link_local(), it.ip().is_ipv6(), !it.is_oper_up())
+    });
     let scoped = |interface: if_addrs::Interface| {
         let address = match interface.ip() {
             IpAddr::V6(ip) if ip.is_unicast_link_local() => {

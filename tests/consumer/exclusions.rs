@@ -64,6 +64,7 @@ const ON_MANAGERS: &[(&str, &[Manager], &str)] = &[
     ("managers::", &[Cma], "it is about scm and ucm"),
     ("places::an_ipv4_address_with_or_without_a_port_or_its_interface", &[Scm, Ucm], BY_IP),
     ("places::an_ipv6_address", &[Scm, Ucm], BY_IP),
+    ("places::a_subnet_", &[Scm, Ucm], BY_IP),
     ("guest::bonds_vlans_and_interfaces_named_like_devices_open", &[Scm, Ucm], BY_IP),
     ("guest::an_interface_opens_once_it_has_its_address", &[Scm, Ucm], BY_IP),
     ("guest::the_hosts_own_name_opens", &[Scm, Ucm], BY_IP),
@@ -109,6 +110,7 @@ const SHORT_INLINE: &str = "it copies fewer than 64 bytes at post time";
 const OF_THE_LAB: &[&str] = &[
     "places::an_ipv4_",
     "places::an_ipv6_address",
+    "places::a_subnet_",
     "places::a_verbs_device_and_its_port",
     "managers::an_iwarp_device_or_an_interface_is_refused_with_a_reason",
     "managers::on_",

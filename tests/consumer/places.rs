@@ -7,6 +7,8 @@ use support::*;
 tests![
     an_ipv4_address_with_or_without_a_port_or_its_interface,
     an_ipv6_address,
+    a_subnet_stands_for_this_nodes_address_in_it,
+    a_subnet_in_which_this_node_has_no_address_does_not_open,
     a_verbs_device_and_its_port,
     auto_takes_an_address_of_this_host,
     a_malformed_entry_is_refused_with_a_message,
@@ -45,6 +47,29 @@ fn an_ipv6_address() {
     assert_all_work(&[address], address.parse().unwrap());
 }
 
+fn a_subnet_stands_for_this_nodes_address_in_it() {
+    let address = fabric().address();
+    let subnet = fabric().pick("127.0.0.0/8", "192.0.2.0/24", "198.51.100.0/24");
+    let ipv6 = fabric().pick("::/120", "2001:db8:1::/64", "2001:db8:2::/64");
+    let its_ipv6 = fabric().pick("::1", "2001:db8:1::1", "2001:db8:2::1").parse().unwrap();
+    let cases = [
+        (subnet, address),
+        (&format!("{subnet} 0"), address),
+        (&format!("{address}/30"), address),
+        (ipv6, its_ipv6),
+    ];
+    let cases = cases.map(|(place, address)| (fabric().at(place), address));
+    runner::add_entries(&cases.clone().map(|(entry, _)| entry));
+    cases.iter().for_each(|(entry, address)| assert_works(entry, *address));
+}
+
+/// The subnet begins just past the node's address.
+fn a_subnet_in_which_this_node_has_no_address_does_not_open() {
+    let entry = fabric().at(fabric().pick("127.0.0.2/31", "192.0.2.2/31", "198.51.100.2/31"));
+    runner::add_entries(std::slice::from_ref(&entry));
+    Ia::open_entry(&entry).unwrap_err().is(DAT_INVALID_ADDRESS);
+}
+
 fn a_verbs_device_and_its_port() {
     let device = if fabric() == Fabric::Roce { "rxe0" } else { "siw0" };
     let entries = [1, 0, 2].map(|port| fabric().at(&format!("{device} {port}")));
@@ -69,6 +94,8 @@ fn auto_takes_an_address_of_this_host() {
 fn a_malformed_entry_is_refused_with_a_message() {
     let cases = [
         ("transport=tcp", "first word"),
+        ("127.0.0.0/33 0 transport=tcp", "is not a subnet"),
+        ("127.0.0.0/8 0 cm=scm", "not a subnet"),
         ("lo x", "`x`"),
         ("lo 0 transport=udp", "verbs or tcp"),
         ("lo 0 speed=max", "`speed`"),

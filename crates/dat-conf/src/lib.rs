@@ -20,6 +20,7 @@ mod entry;
 mod file;
 mod parameters;
 mod places;
+mod subnet;
 pub mod variables;
 
 pub use dialect::{BYTE_ORDER_MARK, Dialect, TYPOGRAPHIC_QUOTES, is_invisible};
@@ -29,3 +30,4 @@ pub use entry::{
 pub use file::{ConfFile, Field, Line, MAX_FILE_SIZE};
 pub use parameters::{KEYS, Key, Manager, Parameters, TransportKind};
 pub use places::{PATHS, paths, provider_of_registry};
+pub use subnet::Subnet;

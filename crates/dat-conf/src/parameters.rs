@@ -4,6 +4,8 @@ use std::str::FromStr;
 
 use Value::{Number, Word};
 
+use crate::Subnet;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TransportKind {
     #[default]
@@ -161,9 +163,10 @@ impl FromStr for Parameters {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut words = text.split_whitespace().peekable();
-        let place = words
-            .next_if(|word| !word.contains('='))
-            .ok_or("the first word must be an address, an interface, a device or `auto`")?;
+        let place = words.next_if(|word| !word.contains('=')).ok_or(
+            "the first word must be an address, a subnet, an interface, a device or `auto`",
+        )?;
+        let subnet = Subnet::of(place)?;
         let mut parameters = Self { place: place.to_owned(), ..Self::default() };
         if let Some(port) = words.next_if(|word| !word.contains('=')) {
             parameters.port =
@@ -192,6 +195,9 @@ impl FromStr for Parameters {
             return Err(format!(
                 "cm={name} needs InfiniBand or RoCE: transport=tcp has no queue pair numbers to exchange"
             ));
+        }
+        if manager != Manager::Cma && subnet.is_some() {
+            return Err(format!("cm={} takes an RDMA device, not a subnet", manager.name()));
         }
         if manager == Manager::Cma && parameters.gid_index.is_some() {
             return Err(
@@ -238,6 +244,8 @@ mod tests {
         for (text, words) in [
             ("", "first word"),
             ("transport=tcp", "first word"),
+            ("192.0.2.0/33", "`192.0.2.0/33` is not a subnet"),
+            ("192.0.2.0/24 0 cm=ucm", "cm=ucm takes an RDMA device"),
             ("eth0 one", "port `one`"),
             ("eth0 256", "port `256`"),
             ("eth0 0 tcp", "`tcp` is not KEY=VALUE"),

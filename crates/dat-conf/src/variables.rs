@@ -80,6 +80,10 @@ pub const DAPL_SCM_NETDEV: &str = "DAPL_SCM_NETDEV";
 pub const DAPLRS_STAT: &str = "DAPLRS_STAT";
 /// The start of the path of a file that takes the place of standard error for the log.
 pub const DAPLRS_LOG_FILE: &str = "DAPLRS_LOG_FILE";
+/// `1` makes the preloaded library tell Intel MPI that locked memory has no limit.
+pub const DAPLRS_MPI_IGNORE_MEMLOCK: &str = "DAPLRS_MPI_IGNORE_MEMLOCK";
+/// The entry that `dtest-rs env` chose, for a job script to pass to its program.
+pub const DAPLRS_ENTRY: &str = "DAPLRS_ENTRY";
 
 impl Variable {
     /// The value that `text` gives this variable. `None` if it is no number, or is out of range.
@@ -96,6 +100,15 @@ pub fn parse_number(text: &str) -> Option<u32> {
         decimal => (decimal, 10),
     };
     u32::from_str_radix(digits, radix).ok()
+}
+
+/// Reads `on`, `off`, `1` or `0`, in either case.
+pub fn parse_switch(text: &str) -> Option<bool> {
+    match text.trim().to_lowercase().as_str() {
+        "on" | "1" => Some(true),
+        "off" | "0" => Some(false),
+        _ => None,
+    }
 }
 
 #[cfg(test)]

@@ -38,6 +38,8 @@ pub struct Interface {
     pub name: String,
     /// Link-local ones are left out: every interface has one, and it proves nothing.
     pub addresses: Vec<IpAddr>,
+    /// It has been set up, and its link has a carrier.
+    pub is_up: bool,
 }
 
 impl Node {
@@ -50,8 +52,13 @@ impl Node {
         names.sort();
         names.dedup();
         let interface = |name: String| {
-            let own = assigned.iter().filter(|a| a.name == name && !a.is_link_local());
-            Interface { addresses: own.map(|a| a.ip()).collect(), name }
+            let own = || assigned.iter().filter(|a| a.name == name);
+            // sysfs comes second, since it may have been mounted in another network namespace.
+            let is_up = own().next().map(|a| a.is_oper_up()).unwrap_or_else(|| {
+                !read(format!("/sys/class/net/{name}/operstate")).ends_with("down")
+            });
+            let addresses = own().filter(|a| !a.is_link_local()).map(|a| a.ip()).collect();
+            Interface { name, addresses, is_up }
         };
         Self {
             host_name: read("/proc/sys/kernel/hostname"),
@@ -127,6 +134,12 @@ impl Node {
             ));
         }
         entries
+    }
+}
+
+impl Interface {
+    pub fn is_loopback(&self) -> bool {
+        self.addresses.iter().any(IpAddr::is_loopback)
     }
 }
 
