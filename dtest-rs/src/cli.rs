@@ -15,6 +15,7 @@ Examples:
   dtest-rs                be the server, then on another node:
   dtest-rs -h node1-ib0   be the client
   dtest-rs doctor         find out why nothing opens
+  eval \"$(dtest-rs env)\"  set up this shell for a job
 
 Environment:
   DAT_OVERRIDE names a file that is read instead of /etc/dat.conf.
@@ -48,10 +49,12 @@ pub struct Cli {
 pub enum Command {
     /// Show each dat.conf entry: its device, address and limits, or why it does not open
     List(InspectArgs),
-    /// Check dat.conf, devices, addresses, the locked-memory limit and DAPL_* variables
+    /// Check dat.conf, devices, addresses, the locked-memory limit, DAPL_* and I_MPI_* variables
     Doctor(InspectArgs),
     /// Print dat.conf lines for this node, add or remove them, or move stock entries to daplrs
-    Conf(ConfArgs),
+    Conf(crate::conf::ConfArgs),
+    /// Print the shell commands that set up a job for an entry, to be given to eval
+    Env(crate::env::EnvArgs),
     /// Show what daplrs is doing inside a running process, and what holds it up
     Stat(crate::stat::StatArgs),
     /// Print the manual page, or the completions for a shell
@@ -97,29 +100,6 @@ pub struct InspectArgs {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-}
-
-#[derive(Args)]
-pub struct ConfArgs {
-    /// Put the lines at the top of dat.conf, in place of those added before, and keep a backup
-    #[arg(long, group = "action")]
-    pub add: bool,
-    /// Take out the lines that --add put in, and keep a backup
-    #[arg(long, group = "action")]
-    pub remove: bool,
-    /// Print dat.conf with each stock entry moved to daplrs under its old name
-    #[arg(long, group = "action")]
-    pub migrate: bool,
-    /// Work on this file, not the one that the registry reads
-    #[arg(long, value_name = "PATH", requires = "action")]
-    pub file: Option<PathBuf>,
-    /// The provider library to name [default: the one installed with this program]
-    #[arg(long, value_name = "PATH", conflicts_with = "remove", value_parser = field)]
-    pub library: Option<String>,
-    /// The interface or address of the transport=tcp line [default: 127.0.0.1]
-    #[arg(long, value_name = "WHERE", conflicts_with_all = ["remove", "migrate"])]
-    #[arg(value_parser = field)]
-    pub tcp: Option<String>,
 }
 
 #[derive(Args)]
@@ -295,13 +275,6 @@ fn seconds(text: &str) -> Result<Duration, String> {
 
 fn limit(text: &str) -> Result<Duration, String> {
     Some(seconds(text)?).filter(|limit| !limit.is_zero()).ok_or("it must be more than 0".into())
-}
-
-fn field(text: &str) -> Result<String, String> {
-    if text.is_empty() || text.contains(char::is_control) {
-        return Err("a dat.conf field cannot be empty or hold a control character".into());
-    }
-    Ok(text.to_owned())
 }
 
 #[cfg(test)]

@@ -9,6 +9,8 @@ use dat_conf::OUR_LIBRARY;
 
 use crate::sys;
 
+pub const PRELOAD: &str = "libdaplrs-intel-mpi.so";
+
 /// The provider, as dat.conf should name it. In a build tree or under a private prefix, where the
 /// dynamic linker would not find it, that is a full path.
 pub fn provider() -> String {
@@ -20,9 +22,19 @@ pub fn provider() -> String {
 
 /// Our registry of this name.
 pub fn registry(soname: &str) -> Option<PathBuf> {
-    let installed = library_folders().map(|folder| folder.join("daplrs"));
-    let folders = [folder().join("registry")].into_iter().chain(installed);
-    folders.map(|folder| folder.join(soname)).find(|path| path.is_file())
+    private_file(&format!("registry/{soname}"), soname)
+}
+
+/// The library that Intel MPI 2018 needs preloaded.
+pub fn preload() -> Option<PathBuf> {
+    let path = format!("preload/{PRELOAD}");
+    private_file(&path, &path)
+}
+
+/// The file at `built` in a build tree, or at `installed` in `LIBDIR/daplrs`.
+fn private_file(built: &str, installed: &str) -> Option<PathBuf> {
+    let installed = library_folders().map(|folder| folder.join("daplrs").join(installed));
+    [folder().join(built)].into_iter().chain(installed).find(|path| path.is_file())
 }
 
 fn folder() -> PathBuf {

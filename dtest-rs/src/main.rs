@@ -10,8 +10,10 @@ mod conf;
 #[allow(unsafe_code)]
 mod dat;
 mod doctor;
+mod env;
 mod failure;
 mod installation;
+mod intel_mpi;
 mod list;
 mod manual;
 
@@ -38,6 +40,7 @@ fn main() -> ExitCode {
         Some(Command::List(args)) => list::main(&args),
         Some(Command::Doctor(args)) => Ok(doctor::main(&args)),
         Some(Command::Conf(args)) => conf::main(&args).map(|()| true),
+        Some(Command::Env(args)) => env::main(&args),
         Some(Command::Stat(args)) => stat::main(&args).map(|()| true),
         Some(Command::Generate { what }) => manual::main(what).map(|()| true),
         Some(Command::Probe) => probe::main().map(|()| true),

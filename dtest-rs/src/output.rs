@@ -60,6 +60,11 @@ pub fn line(text: impl std::fmt::Display) {
     bytes(format!("{text}\n").as_bytes());
 }
 
+/// On standard error.
+pub fn warning(text: impl AsRef<str>) {
+    eprintln!("dtest-rs: warning: {}", printable(text.as_ref().as_bytes()));
+}
+
 pub fn json(value: &impl Serialize) {
     line(serde_json::to_string_pretty(value).expect("reports have only string keys"));
 }

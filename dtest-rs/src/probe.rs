@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use dat_conf::{ConfFile, Dialect, Entry, Fallback};
+use dat_conf::{ConfFile, Dialect, Entry, Fallback, variables::DAPLRS_LOG_FILE};
 use rdma_node::Node;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,10 @@ const LIMIT: Duration = Duration::from_secs(20);
 pub enum Obstacle {
     /// The entry names something that this node does not have.
     Hardware,
+    /// The node has the entry's device, but the device has no such port.
+    Port,
+    /// The entry's port or interface is there, but is down or not set up for RDMA.
+    NotReady,
     Library,
     /// An earlier entry of the same name gets the open.
     Shadowed,
@@ -44,8 +48,18 @@ pub type Outcome = std::result::Result<AdapterInfo, Refusal>;
 
 /// Each entry that a program of the chosen version of DAT can ask for, with its line and what asking would bring.
 pub fn survey<'a>(file: &'a ConfFile, node: &Node) -> Vec<(usize, &'a Entry, Outcome)> {
+    survey_of(file, node, |_| true)
+}
+
+/// The same for those that `is_wanted`.
+pub fn survey_of<'a>(
+    file: &'a ConfFile,
+    node: &Node,
+    is_wanted: impl Fn(&Entry) -> bool,
+) -> Vec<(usize, &'a Entry, Outcome)> {
+    let is_wanted = |entry: &Entry| entry.is_openable(registry::api()) && is_wanted(entry);
     let mut found: Vec<(usize, &Entry, Outcome)> = Vec::new();
-    for (line, entry) in file.entries().filter(|(_, entry)| entry.is_openable(registry::api())) {
+    for (line, entry) in file.entries().filter(|(_, entry)| is_wanted(entry)) {
         let earlier = found.iter().find(|(_, other, outcome)| {
             other.key() == entry.key()
                 && !matches!(outcome, Err(Refusal { obstacle: Obstacle::Library, .. }))
@@ -64,8 +78,9 @@ pub fn survey<'a>(file: &'a ConfFile, node: &Node) -> Vec<(usize, &'a Entry, Out
 
 /// Opens `entry` as if it were the only line of dat.conf.
 pub fn open(entry: &Entry, node: &Node) -> Outcome {
-    let missing = conf::missing_hardware(entry, node);
-    let missing = missing.map(|reason| Refusal { obstacle: Obstacle::Hardware, reason });
+    let refusal = |obstacle| move |reason| Refusal { obstacle, reason };
+    let missing = (conf::missing_hardware(entry, node).map(refusal(Obstacle::Hardware)))
+        .or_else(|| conf::missing_port(entry, node).map(refusal(Obstacle::Port)));
     if entry.is_stock()
         && let Some(missing) = missing
     {
@@ -79,15 +94,22 @@ pub fn open(entry: &Entry, node: &Node) -> Outcome {
     let outcome = open_in_child(entry).unwrap_or_else(|failure| {
         Err(Refusal { obstacle: Obstacle::Provider, reason: failure.error })
     });
+    let not_ready = || conf::not_ready(entry, node).map(refusal(Obstacle::NotReady));
     match outcome {
         Ok(mut info) => {
             info.complete(node);
             Ok(info)
         }
-        Err(refusal) if refusal.obstacle == Obstacle::Provider => Err(missing.unwrap_or(refusal)),
+        Err(refusal) if refusal.obstacle == Obstacle::Provider => {
+            Err(missing.or_else(not_ready).unwrap_or(refusal))
+        }
+        // The stock providers give this code for a port that is down, too.
+        Err(refusal) if refusal.obstacle == Obstacle::Parameters && entry.is_stock() => {
+            Err(not_ready().unwrap_or(refusal))
+        }
         Err(mut refusal) => {
             if let (Obstacle::Library, Fallback::Refused(why)) =
-                (refusal.obstacle, registry::in_use().fallback(entry))
+                (refusal.obstacle, entry.fallback())
             {
                 refusal.reason += &format!(", and {why}");
             }
@@ -134,7 +156,7 @@ fn run(mut command: Command) -> Result<(String, String)> {
     let open = || tempfile::tempfile().and_then(|file| Ok((file.try_clone()?, file)));
     let (answer, its_answer) = open().context("make a temporary file")?;
     let (log, its_log) = open().context("make a temporary file")?;
-    for variable in ["DAPL_DBG_LEVEL", "DAPL_DBG_DEST", "DAT_DBG_TYPE"] {
+    for variable in ["DAPL_DBG_LEVEL", "DAPL_DBG_DEST", "DAT_DBG_TYPE", DAPLRS_LOG_FILE] {
         command.env_remove(variable);
     }
     command

@@ -115,11 +115,23 @@ impl fmt::Display for Registry {
 
 /// Whether the dynamic linker can load a provider's library, as libdat2 would.
 pub fn can_load(library: &str) -> bool {
-    const LOADS: &str = "the library loads";
+    holds_in_fork(|| load().and_then(|_| SharedLibrary::load(library)).is_ok())
+}
+
+/// Whether `library` loads, and is a registry of either version.
+pub fn is_registry(library: &str) -> bool {
+    holds_in_fork(|| {
+        SharedLibrary::load(library).is_ok_and(|it| it.symbol("dat_ia_openv").is_some())
+    })
+}
+
+/// Runs `test` where a library that it loads can neither stay loaded nor crash this process.
+fn holds_in_fork(test: impl FnOnce() -> bool) -> bool {
+    const HOLDS: &str = "the test holds";
     let log = sys::output_of_fork(&[("DAT_OVERRIDE", "/dev/null")], || {
-        if load().and_then(|_| SharedLibrary::load(library)).is_ok() {
-            eprintln!("{LOADS}");
+        if test() {
+            eprintln!("{HOLDS}");
         }
     });
-    log.contains(LOADS)
+    log.contains(HOLDS)
 }

@@ -1,16 +1,19 @@
 //! `conf --add` and `conf --remove`. Our lines end in a mark, and no other line is ever touched.
 
 use std::{
-    fs::{self, File, Metadata, Permissions},
-    io::{self, ErrorKind, Write},
-    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+    fs::{self, File},
+    io::ErrorKind,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
 use dat_conf::{Api, ConfFile, Dialect, Entry, Line, Provider};
 
-use super::file::{read, require_text};
+use super::{
+    file::{read, require_text},
+    replace::{create, replace},
+    warnings,
+};
 use crate::{
     failure::{Context, Failure, Result},
     output, sys,
@@ -25,16 +28,16 @@ const LOCK_LIMIT: Duration = Duration::from_secs(10);
 pub fn replace_our_lines(path: &Path, api: Option<Api>, entries: &[Entry]) -> Result<()> {
     let path = resolve(path)?;
     let shown = path.display();
-    let folder = lock(path.parent().unwrap_or(&path))?;
-    let metadata = match fs::metadata(&path) {
-        Ok(metadata) if metadata.is_file() => Some(metadata),
+    let _lock = lock(path.parent().unwrap_or(&path))?;
+    let exists = match fs::metadata(&path) {
+        Ok(metadata) if metadata.is_file() => true,
         Ok(_) => return Err(Failure::new(format!("{shown} is not a regular file"))),
-        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        Err(error) if error.kind() == ErrorKind::NotFound => false,
         Err(error) => return Err(error).context(format_args!("read {shown}")),
     };
-    let old = match metadata {
-        Some(_) => read(&path, Dialect::Stock)?,
-        None => ConfFile::parse(path.clone(), &[], Dialect::Stock),
+    let old = match exists {
+        true => read(&path, Dialect::Stock)?,
+        false => ConfFile::parse(path.clone(), &[], Dialect::Stock),
     };
     require_text(&old)?;
 
@@ -54,14 +57,15 @@ pub fn replace_our_lines(path: &Path, api: Option<Api>, entries: &[Entry]) -> Re
     if before == after {
         output::line(format_args!("{shown} needs no change"));
     } else {
-        if metadata.is_some() {
-            let mut backup = path.clone().into_os_string();
-            backup.push(".dtest-rs.bak");
-            install(backup.as_ref(), &before, metadata.as_ref())?;
+        if exists {
+            let backup = replace(&path, &before, &after)?;
             output::line(format_args!("Saved the old file as {}", backup.display()));
+        } else {
+            create(&path, &after)?;
         }
-        install(&path, &after, metadata.as_ref())?;
-        folder.sync_all().context(format_args!("write {shown}"))?;
+        if let Some(text) = warnings::about_managed_file(&old) {
+            output::warning(text);
+        }
         let removed = old.lines.iter().filter(|line| is_ours(line)).count();
         if removed > 0 {
             output::line(format_args!(
@@ -112,28 +116,4 @@ fn lock(folder: &Path) -> Result<File> {
             other => return other.map(|()| file).context(&doing),
         }
     }
-}
-
-/// Replaces `path` in one step with a file that has the owner and mode of `like`.
-fn install(path: &Path, bytes: &[u8], like: Option<&Metadata>) -> Result<()> {
-    let write = || -> io::Result<()> {
-        let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        new.write_all(bytes)?;
-        if let Some(like) = like {
-            fchown(&new, Some(like.uid()), Some(like.gid()))?;
-        }
-        let mode = like.map_or(Permissions::from_mode(0o644), Metadata::permissions);
-        new.as_file().set_permissions(mode)?;
-        new.as_file().sync_all()?;
-        new.persist(path).map(drop).map_err(|failed| failed.error)
-    };
-    write().map_err(|error| {
-        let failure = Failure::new(format!("cannot write {}: {}", path.display(), error.kind()));
-        match error.kind() {
-            ErrorKind::PermissionDenied => failure.because(
-                "this needs root; or keep a file of your own, and name it in DAT_OVERRIDE",
-            ),
-            _ => failure,
-        }
-    })
 }

@@ -3,17 +3,32 @@
 use dat_conf::{Api, Entry};
 use rdma_node::{IWARP, Node, Port};
 
+use crate::failure::{Failure, Result};
+
+/// What the user has asked for.
+#[derive(Clone, Copy, Default)]
+pub struct Wishes<'a> {
+    /// Of the first entry.
+    pub name: Option<&'a str>,
+    /// The `WHERE` of the TCP entry.
+    pub tcp: Option<&'a str>,
+}
+
 pub struct Offer {
     pub entries: Vec<Entry>,
     /// The entries with their comments.
     pub text: String,
 }
 
-/// `tcp` is where the user wants the TCP entry, if they said.
-pub fn offer(node: &Node, api: Api, library: &str, tcp: Option<&str>) -> Offer {
+pub fn offer(node: &Node, api: Api, library: &str, wishes: Wishes) -> Result<Offer> {
+    let Wishes { mut name, tcp } = wishes;
+    let mut finish = |entry: Entry| {
+        let name = name.take().map_or(entry.name.clone(), String::from);
+        Entry { name, ..entry }.for_api(api)
+    };
     let (mut entries, mut text) = (Vec::new(), String::new());
     for (about, entry) in node.described_entries(library) {
-        let entry = entry.for_api(api);
+        let entry = finish(entry);
         text += &format!("# {about}\n{entry}\n");
         entries.push(entry);
     }
@@ -23,8 +38,7 @@ pub fn offer(node: &Node, api: Api, library: &str, tcp: Option<&str>) -> Offer {
         text += &format!("# {name} port {number} has no line, since iWARP needs an IP address\n");
     }
     let place = tcp.unwrap_or("127.0.0.1");
-    let entry =
-        Entry::ours("daplrs-tcp", library, &format!("{place} 0 transport=tcp")).for_api(api);
+    let entry = finish(Entry::ours("daplrs-tcp", library, &format!("{place} 0 transport=tcp")));
     text += match tcp {
         Some(_) => "# iWARP over an ordinary socket; needs no RDMA device\n",
         None => "# Needs no RDMA device. To reach other nodes, name an interface with --tcp\n",
@@ -37,7 +51,12 @@ pub fn offer(node: &Node, api: Api, library: &str, tcp: Option<&str>) -> Offer {
         text += &format!("{entry}\n");
         entries.push(entry);
     }
-    Offer { entries, text }
+    if let [first, others @ ..] = &entries[..]
+        && others.iter().any(|other| other.name == first.name)
+    {
+        return Err(Failure::new(format!("--name {}: another line has that name", first.name)));
+    }
+    Ok(Offer { entries, text })
 }
 
 #[cfg(test)]
@@ -59,13 +78,27 @@ mod tests {
                 ports: vec![port],
             });
             let addresses = address.parse().into_iter().collect();
-            node.interfaces.push(Interface { name: name.into(), addresses });
+            node.interfaces.push(Interface { name: name.into(), addresses, is_up: true });
         }
         node
     }
 
+    fn offered(node: &Node, wishes: Wishes) -> Offer {
+        offer(node, Api::CURRENT, OUR_LIBRARY, wishes).unwrap()
+    }
+
+    #[test]
+    fn a_name_goes_to_the_first_line_alone_and_may_not_be_that_of_another() {
+        let node = node(&[("RoCE", "ACTIVE", "eth0", "192.0.2.1")]);
+        let named = |name| Wishes { name: Some(name), tcp: None };
+        let entries = offered(&node, named("site")).entries;
+        let names: Vec<_> = entries.iter().map(|entry| &entry.name).collect();
+        assert_eq!(names, ["site", "daplrs-hca0-1u", "daplrs-tcp"]);
+        assert!(offer(&node, Api::CURRENT, OUR_LIBRARY, named("daplrs-tcp")).is_err());
+    }
+
     fn parameters(node: &Node, tcp: Option<&str>) -> Vec<String> {
-        offer(node, Api::CURRENT, OUR_LIBRARY, tcp)
+        offered(node, Wishes { name: None, tcp })
             .entries
             .into_iter()
             .map(|entry| entry.parameters)
@@ -93,16 +126,14 @@ mod tests {
     fn a_port_without_an_address_gets_ucm() {
         let node = node(&[("InfiniBand", "ACTIVE", "ib0", "")]);
         assert_eq!(parameters(&node, None), ["hca0 1 cm=ucm", "127.0.0.1 0 transport=tcp"]);
-        assert!(
-            offer(&node, Api::CURRENT, OUR_LIBRARY, None).text.contains("\ndaplrs-hca0-1u u2.0")
-        );
+        assert!(offered(&node, Wishes::default()).text.contains("\ndaplrs-hca0-1u u2.0"));
     }
 
     #[test]
     fn tcp_is_not_put_ahead_of_a_device_without_an_address_unless_asked_for() {
         let node = node(&[(IWARP, "ACTIVE", "eth1", "")]);
         assert!(parameters(&node, None).is_empty());
-        assert!(offer(&node, Api::CURRENT, OUR_LIBRARY, None).text.contains("\n#daplrs-tcp u2.0"));
+        assert!(offered(&node, Wishes::default()).text.contains("\n#daplrs-tcp u2.0"));
         assert_eq!(parameters(&node, Some("eth0")), ["eth0 0 transport=tcp"]);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use dat_conf::{ConfFile, Entry, Fallback, quote_if_needed};
 
-use super::{file::require_text, mistakes};
+use super::{file::require_text, mistakes, warnings};
 use crate::{
     failure::{Failure, Result},
     output,
@@ -25,7 +25,7 @@ pub fn migrate(file: &ConfFile, library: &str) -> Result<(Vec<u8>, Vec<String>)>
         )));
     }
     let mut text = Vec::new();
-    let (mut moved, mut notes) = (0, Vec::new());
+    let (mut moved, mut notes) = (Vec::new(), Vec::new());
     // The lines that cannot move, by the reason.
     let mut left = BTreeMap::<_, Vec<_>>::new();
     for line in &file.lines {
@@ -47,7 +47,7 @@ pub fn migrate(file: &ConfFile, library: &str) -> Result<(Vec<u8>, Vec<String>)>
                 }
                 bytes.splice(line.fields[5].span.clone(), entry.api.our_version().into_bytes());
                 bytes.splice(line.fields[4].span.clone(), quote_if_needed(library).into_bytes());
-                moved += 1;
+                moved.push((line.number, entry));
             }
             _ => {}
         }
@@ -58,7 +58,7 @@ pub fn migrate(file: &ConfFile, library: &str) -> Result<(Vec<u8>, Vec<String>)>
     let is_left = |line| left.values().any(|lines| lines.contains(&line));
     let broken = mistakes(&new).into_iter().filter(|it| it.is_fatal && !is_left(it.line));
     let broken: Vec<_> = broken.map(|mistake| mistake.line).collect();
-    notes.push(format!("moved {} to daplrs", output::count(moved, "entry", "entries")));
+    notes.push(format!("moved {} to daplrs", output::count(moved.len(), "entry", "entries")));
     for (why, lines) in &left {
         notes.push(format!("{}: cannot move, and left alone: {why}", output::lines(lines)));
     }
@@ -66,5 +66,8 @@ pub fn migrate(file: &ConfFile, library: &str) -> Result<(Vec<u8>, Vec<String>)>
         let lines = output::lines(&broken);
         notes.push(format!("{lines}: not usable as written; see `dtest-rs doctor`"));
     }
+    let managed = warnings::about_managed_file(file).filter(|_| !moved.is_empty());
+    let warnings = warnings::about_fixed_addresses(&moved).into_iter().chain(managed);
+    notes.extend(warnings.map(|text| format!("warning: {text}")));
     Ok((text, notes))
 }

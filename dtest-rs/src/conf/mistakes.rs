@@ -6,8 +6,10 @@ use dat_conf::{
 };
 use rdma_node::Node;
 
-use super::{missing_hardware, repair::repair};
-use crate::{installation, output, registry};
+use super::{
+    for_other_version, is_subnet, missing_hardware, nearest, other_version_advice, repair::repair,
+};
+use crate::{failure::Failure, installation, output, registry};
 
 pub struct Mistake {
     pub line: usize,
@@ -16,6 +18,13 @@ pub struct Mistake {
     pub text: String,
     /// What to write instead.
     pub fixed: Vec<Entry>,
+}
+
+impl Mistake {
+    /// Whether it spoils an entry for which this node has the hardware.
+    pub fn is_in_the_way(&self, node: &Node) -> bool {
+        self.is_fatal && self.fixed.iter().any(|entry| missing_hardware(entry, node).is_none())
+    }
 }
 
 /// In the order of the lines.
@@ -65,9 +74,25 @@ pub fn mistakes(file: &ConfFile) -> Vec<Mistake> {
 
 /// The first mistake that spoils an entry for which this node has the hardware.
 pub fn mistake_in_the_way(file: &ConfFile, node: &Node) -> Option<Mistake> {
-    mistakes(file).into_iter().find(|it| {
-        it.is_fatal && it.fixed.iter().any(|entry| missing_hardware(entry, node).is_none())
-    })
+    mistakes(file).into_iter().find(|it| it.is_in_the_way(node))
+}
+
+/// Why `file` has no entry `name` that a program can ask for. `advice` is for when nothing is like it.
+pub fn unknown_name(name: &str, file: &ConfFile, advice: &str) -> Failure {
+    let failure = Failure::new(format!("{} has no usable entry \"{name}\"", file.path.display()));
+    let mistakes = mistakes(file);
+    let on_its_line = mistakes.iter().filter(|m| m.fixed.iter().any(|entry| entry.name == name));
+    if let Some(Mistake { line, text, .. }) = on_its_line.min_by_key(|mistake| !mistake.is_fatal) {
+        return failure
+            .because(format!("line {line}: {text}; `dtest-rs doctor` checks everything"));
+    }
+    if let Some((line, entry)) = for_other_version(file).find(|(_, it)| it.name == name) {
+        return failure.because(format!("line {line}: {}", other_version_advice(entry)));
+    }
+    match nearest(name, file.entries().map(|(_, entry)| entry.name.as_str())) {
+        Some(near) => failure.because(format!("a slip for \"{near}\"; `dtest-rs list` shows all")),
+        None => failure.because(advice),
+    }
 }
 
 fn not_text(file: &ConfFile) -> Mistake {
@@ -153,6 +178,10 @@ fn meaning(entry: &mut Entry) -> Vec<String> {
         faults.push("libdat2 ignores a nondefault entry".into());
         entry.is_default = true;
     }
+    // The other version's registry may give such a line to daplrs, and only a run on it can tell.
+    if entry.api != registry::api() {
+        return faults;
+    }
     if entry.is_stock() && !entry.parameters.contains(' ') {
         faults
             .push("the stock provider needs a port after the device, with a space between".into());
@@ -162,6 +191,10 @@ fn meaning(entry: &mut Entry) -> Vec<String> {
     }
     if entry.is_stock() && entry.parameters.contains('=') {
         faults.push("the stock provider knows no KEY=VALUE parameters; daplrs does".into());
+        *entry = entry.clone().moved_to(&installation::provider());
+    }
+    if entry.provider() == Provider::Cma && is_subnet(entry.place()) {
+        faults.push("the stock provider takes no subnet; daplrs does".into());
         *entry = entry.clone().moved_to(&installation::provider());
     }
     faults

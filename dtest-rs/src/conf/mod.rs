@@ -1,5 +1,6 @@
 //! dat.conf: reading it, finding its mistakes, and the `conf` command. `dat_conf` has its grammar.
 
+mod args;
 mod edit;
 mod file;
 mod hardware;
@@ -7,14 +8,17 @@ mod lines;
 mod migrate;
 mod mistakes;
 mod repair;
+mod replace;
+mod warnings;
 
+pub use args::ConfArgs;
 use dat_conf::Dialect;
 pub use file::{as_served, for_other_version, other_version_advice, path, read};
-pub use hardware::missing_hardware;
-pub use mistakes::{mistake_in_the_way, mistakes};
+pub use hardware::{interface_down, is_subnet, missing_hardware, missing_port, not_ready};
+pub use mistakes::{mistake_in_the_way, mistakes, unknown_name};
 use rdma_node::Node;
 
-use crate::{cli::ConfArgs, failure::Result, installation, output, registry};
+use crate::{failure::Result, installation, output, registry};
 
 pub const TCP_ADVICE: &str = "An entry with transport=tcp needs no device: `dtest-rs conf` prints \
     one, and `dtest-rs conf --add` installs it";
@@ -28,13 +32,20 @@ pub fn main(args: &ConfArgs) -> Result<()> {
         notes.iter().for_each(|note| eprintln!("dtest-rs: {note}"));
         return Ok(());
     }
-    let offer = || lines::offer(&Node::discover(), registry::api(), &library, args.tcp.as_deref());
-    if args.add || args.remove {
-        let entries = if args.add { offer().entries } else { Vec::new() };
-        let api = args.add.then(registry::api);
-        return edit::replace_our_lines(&path(args.file.as_deref()), api, &entries);
+    if args.remove {
+        return edit::replace_our_lines(&path(args.file.as_deref()), None, &[]);
     }
-    output::bytes(offer().text.as_bytes());
+    let (node, api) = (Node::discover(), registry::api());
+    let wishes = lines::Wishes { name: args.name.as_deref(), tcp: args.tcp.as_deref() };
+    let offer = lines::offer(&node, api, &library, wishes)?;
+    if args.add {
+        edit::replace_our_lines(&path(args.file.as_deref()), Some(api), &offer.entries)?;
+    } else {
+        output::bytes(offer.text.as_bytes());
+    }
+    if let Some(text) = warnings::about_tcp_line(&offer.entries, args.tcp.is_some(), &node) {
+        output::warning(text);
+    }
     Ok(())
 }
 

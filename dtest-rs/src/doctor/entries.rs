@@ -28,11 +28,18 @@ pub fn stray_files(path: &Path) -> Option<Finding> {
     let its_text = fs::read(&other).ok()?;
     let (other, shown) = (other.display(), path.display());
     let text = format!("libdat2 does not read {other}, only {shown}; move its entries there");
-    (fs::read(path).ok() != Some(its_text)).then(|| Finding::new(Level::Warning, text))
+    let finding = Finding::new(Level::Warning, text);
+    (fs::read(path).ok() != Some(its_text))
+        .then(|| finding.remedy(format!("Move the entries of {other} to {shown}")))
 }
 
-/// Gives the names of the entries that work.
-pub fn check(file: &ConfFile, node: &Node, all: &mut Vec<Finding>) -> Vec<String> {
+/// An entry that opens, on an interface that is up.
+pub struct Usable {
+    pub entry: Entry,
+    pub adapter: AdapterInfo,
+}
+
+pub fn check(file: &ConfFile, node: &Node, all: &mut Vec<Finding>) -> Vec<Usable> {
     let mistakes = conf::mistakes(file);
     let is_explained = |line| mistakes.iter().any(|m| m.line == line && m.is_fatal);
     let crash = file.lines.iter().find(|line| line.aborts_libdat2).map(|line| line.number);
@@ -45,12 +52,22 @@ pub fn check(file: &ConfFile, node: &Node, all: &mut Vec<Finding>) -> Vec<String
             Err(refusal) if refusal.obstacle == Obstacle::Hardware => {
                 absent.push((line, entry, refusal))
             }
-            Err(refusal) => findings.push(refused(entry, &refusal, node).at(line)),
+            Err(refusal) if is_unused(entry, &refusal, file, node) => {
+                findings.push(Finding::new(Level::Note, does_not_open(entry, &refusal)).at(line))
+            }
+            Err(refusal) => findings.push(refused(file, line, entry, &refusal, node)),
             Ok(_) if crash.is_some() => {
                 let text = format!("{name} would open, if libdat2 did not crash on this file");
                 findings.push(Finding::new(Level::Note, text).at(line));
             }
             Ok(info) => {
+                if let Some(interface) = conf::interface_down(&info, node) {
+                    let text = format!("{name} opens, but reaches no peer: {interface} is down");
+                    let level = if entry.is_stock() { Level::Warning } else { Level::Error };
+                    let remedy = format!("Run `ip link set {interface} up`, and check its cable");
+                    findings.push(Finding::new(level, text).at(line).remedy(remedy));
+                    continue;
+                }
                 findings.push(
                     Finding::new(Level::Ok, format!("{name} opens: {info}; {}", info.library))
                         .at(line),
@@ -63,16 +80,17 @@ pub fn check(file: &ConfFile, node: &Node, all: &mut Vec<Finding>) -> Vec<String
                 {
                     findings.push(without_credits(entry).at(line));
                 }
-                usable.push(name);
+                usable.push(Usable { entry: entry.clone(), adapter: info });
             }
         }
     }
-    findings.extend(other_version(file));
+    findings.extend(other_version(file, node));
     // Distributions ship lines for every adapter. If there are few, they are the user's own.
     let (stock, own): (Vec<_>, _) = absent.into_iter().partition(|(_, entry, _)| entry.is_stock());
     for (group, kind) in [(stock, "stock entries"), (own, "entries")] {
         if group.len() <= FEW {
-            findings.extend(group.iter().map(|(line, entry, r)| refused(entry, r, node).at(*line)));
+            findings
+                .extend(group.iter().map(|(line, entry, r)| refused(file, *line, entry, r, node)));
         } else {
             let text = format!("{} {kind} are for hardware that this node lacks", group.len());
             let lines = group.iter().map(|(line, ..)| *line).collect();
@@ -84,20 +102,23 @@ pub fn check(file: &ConfFile, node: &Node, all: &mut Vec<Finding>) -> Vec<String
     }
     findings.extend(mistakes.into_iter().map(|mistake| {
         let level = if mistake.is_fatal { Level::Error } else { Level::Warning };
-        Finding::new(level, mistake.text).at(mistake.line).write(mistake.fixed)
+        let is_in_the_way = mistake.is_in_the_way(node) || crash == Some(mistake.line);
+        let finding = Finding::new(level, mistake.text).at(mistake.line).write(mistake.fixed);
+        if is_in_the_way { finding.remedy(correct(file, mistake.line)) } else { finding }
     }));
     findings.sort_by_key(|finding| finding.lines[0]);
     all.extend(merge_repeats(findings));
-    usable.dedup();
     usable
 }
 
 /// One note for the entries that this run does not try.
-fn other_version(file: &ConfFile) -> Option<Finding> {
+fn other_version(file: &ConfFile, node: &Node) -> Option<Finding> {
     let (lines, entries): (Vec<_>, Vec<_>) = conf::for_other_version(file).unzip();
     let version = entries.first()?.api.number();
     let text = format!("for DAT {version} programs; `dtest-rs doctor --dat {version}` tries those");
-    Some(Finding { lines, ..Finding::new(Level::Note, text) })
+    let remedy = format!("For the DAT {version} entries, run `dtest-rs doctor --dat {version}`");
+    let may_open = entries.iter().any(|entry| conf::missing_hardware(entry, node).is_none());
+    Some(Finding { lines, remedy: may_open.then_some(remedy), ..Finding::new(Level::Note, text) })
 }
 
 /// A file with CRLF line ends has one mistake, not sixty.
@@ -114,8 +135,36 @@ fn merge_repeats(findings: Vec<Finding>) -> Vec<Finding> {
     merged
 }
 
-fn refused(entry: &Entry, refusal: &Refusal, node: &Node) -> Finding {
+/// Whether a line that does not open is one of those that distributions ship for every port and
+/// interface that a node might have, and for an mcm library that they do not ship.
+fn is_unused(entry: &Entry, refusal: &Refusal, file: &ConfFile, node: &Node) -> bool {
+    // `conf --migrate` keeps the names of the shipped lines.
+    let is_shipped =
+        entry.is_stock() || ["ofa-v2-", "OpenIB-"].iter().any(|it| entry.name.starts_with(it));
+    let is_other_port =
+        |other: &Entry| other.place() == entry.place() && conf::missing_port(other, node).is_none();
+    match refusal.obstacle {
+        Obstacle::Port => is_shipped || file.entries().any(|(_, other)| is_other_port(other)),
+        Obstacle::NotReady => is_shipped,
+        Obstacle::Library => entry.provider() == Provider::Mcm,
+        _ => false,
+    }
+}
+
+fn does_not_open(entry: &Entry, refusal: &Refusal) -> String {
+    output::printable(format!("{} does not open: {}", entry.name, refusal.reason).as_bytes())
+}
+
+fn correct(file: &ConfFile, line: usize) -> String {
+    format!("Correct line {line} of {}, as said above", file.path.display())
+}
+
+fn refused(file: &ConfFile, line: usize, entry: &Entry, refusal: &Refusal, node: &Node) -> Finding {
     let fixed = match refusal.obstacle {
+        // The line may serve other nodes, and this one may lack its address by mistake.
+        Obstacle::Hardware if conf::is_subnet(entry.place()) => None,
+        // Any line that we could write would have another connection manager.
+        Obstacle::Hardware if entry.provider() == Provider::Mcm => None,
         Obstacle::Hardware => Some(relocate(entry, node)),
         // Another vendor's parameters would mean nothing to the libraries that we know.
         Obstacle::Library if !entry.version.starts_with("dapl") => None,
@@ -123,11 +172,21 @@ fn refused(entry: &Entry, refusal: &Refusal, node: &Node) -> Finding {
         Obstacle::Library if matches!(entry.fallback(), Fallback::Refused(_)) => None,
         Obstacle::Library => Some(relink(entry)),
         Obstacle::Shadowed => Some(Entry { name: format!("{}-2", entry.name), ..entry.clone() }),
-        Obstacle::Parameters | Obstacle::Provider => None,
+        Obstacle::Port | Obstacle::NotReady | Obstacle::Parameters | Obstacle::Provider => None,
     };
-    let text = format!("{} does not open: {}", entry.name, refusal.reason);
+    let remedy = match refusal.obstacle {
+        Obstacle::Hardware if node.devices.is_empty() && !entry.is_tcp() => None,
+        Obstacle::Hardware if conf::is_subnet(entry.place()) => {
+            Some(format!("Give this node an address in {}", entry.place()))
+        }
+        Obstacle::Hardware if fixed.is_none() => None,
+        Obstacle::NotReady => Some(format!("Set up the network: {}", refusal.reason)),
+        Obstacle::Provider => Some(format!("Start with the error on line {line}")),
+        _ => Some(correct(file, line)),
+    };
     let fixed = fixed.filter(|fixed| fixed != entry);
-    Finding::new(Level::Error, output::printable(text.as_bytes())).write(fixed)
+    let finding = Finding::new(Level::Error, does_not_open(entry, refusal)).at(line).write(fixed);
+    Finding { remedy, ..finding }
 }
 
 /// The entry on hardware that this node does have.

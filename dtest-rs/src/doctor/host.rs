@@ -8,7 +8,7 @@ use std::{
 use rdma_node::{Device, IWARP, Node, Port};
 
 use super::{Finding, Level};
-use crate::{output, sys};
+use crate::{intel_mpi::LEAST_LOCKED, output, sys};
 
 /// What the default test needs, with room for its queues.
 const ENOUGH_LOCKED: u64 = 8 << 20;
@@ -36,7 +36,10 @@ fn port(node: &Node, device: &Device, port: &Port) -> Finding {
             "INIT" | "ARMED" => "no subnet manager has set it up; start opensm on one node",
             _ => "check the cable and the switch, and that its interface is up",
         };
-        return Finding::new(Level::Warning, format!("{name} is {}: {remedy}", port.state));
+        let finding = Finding::new(Level::Warning, format!("{name} is {}: {remedy}", port.state));
+        // A port that is down beside an active one is most often just not cabled.
+        let is_any_active = node.ports().any(|(_, port)| port.is_active());
+        return if is_any_active { finding } else { finding.remedy(format!("Bring up {name}")) };
     }
     let addressed = node.addressed(port).map(|interface| {
         let addresses: Vec<_> = interface.addresses.iter().map(ToString::to_string).collect();
@@ -73,10 +76,9 @@ fn device_files() -> Vec<Finding> {
             }
             _ => "rdma-core's udev rules normally open it to every user".into(),
         };
-        Some(Finding::new(
-            Level::Error,
-            format!("cannot open {}: {error}; {remedy}", path.display()),
-        ))
+        let path = path.display();
+        let finding = Finding::new(Level::Error, format!("cannot open {path}: {error}; {remedy}"));
+        Some(finding.remedy(format!("Make {path} available to this user")))
     };
     files.chain([(folder.join("rdma_cm"), "rdma_ucm")]).filter_map(check).collect()
 }
@@ -93,14 +95,27 @@ fn may_lock_any() -> bool {
 fn locked_memory(limit: Option<u64>, is_exempt: bool, has_devices: bool) -> Finding {
     let Some(limit) = limit else { return Finding::new(Level::Ok, "locked memory is unlimited") };
     let state = format!("the locked-memory limit (ulimit -l) is {}", output::size(limit));
+    let least = output::size(LEAST_LOCKED);
     if !has_devices {
-        return Finding::new(Level::Ok, format!("{state}; transport=tcp locks none"));
+        let state = format!("{state}; transport=tcp locks none");
+        if limit >= LEAST_LOCKED {
+            return Finding::new(Level::Ok, state);
+        }
+        let text = format!(
+            "{state}, but Intel MPI refuses less than {least} even there, unless the job is set up \
+             by `dtest-rs env --intel-mpi`"
+        );
+        return Finding::new(Level::Note, text);
     }
     let (level, verdict) = match limit {
-        ..ENOUGH_LOCKED => (Level::Warning, "too little for almost any RDMA program"),
-        _ => (Level::Note, "enough for dtest-rs, but MPI jobs need far more"),
+        ..ENOUGH_LOCKED => (Level::Warning, "too little for almost any RDMA program".into()),
+        ENOUGH_LOCKED..LEAST_LOCKED => (
+            Level::Note,
+            format!("enough for dtest-rs, but Intel MPI refuses less than {least}, even on tcp"),
+        ),
+        _ => (Level::Note, "enough for dtest-rs, but MPI jobs need far more".into()),
     };
-    let exempt = if is_exempt { " It does not bind root." } else { "" };
+    let exempt = if is_exempt { " The kernel exempts root; Intel MPI does not." } else { "" };
     let remedy = "Set memlock to unlimited in /etc/security/limits.conf, and LimitMEMLOCK=infinity \
         for the batch system's daemon";
     Finding::new(level, format!("{state}: {verdict}.{exempt} {remedy}"))

@@ -45,7 +45,7 @@ fn each_stock_flag_has_a_long_name() {
 fn the_manual_the_completions_and_the_docs_have_every_option() {
     let site = Site::with("");
     let help =
-        ["", "list", "doctor", "conf"].map(|c| site.run(&format!("{c} --help")).stdout).concat();
+        ["", "list", "doctor", "conf", "env"].map(|c| site.run(&format!("{c} --help")).stdout).concat();
     let words = help.split_whitespace().filter_map(|word| word.strip_prefix("--"));
     let options: Vec<_> = words.map(|word| word.trim_end_matches([',', '.', ';'])).collect();
     assert!(options.contains(&"stock-peer") && options.contains(&"migrate"));

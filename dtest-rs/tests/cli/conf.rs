@@ -5,7 +5,10 @@ use std::{
     os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink},
 };
 
-use crate::support::{Running, Site, entry, library};
+use crate::{
+    node::line,
+    support::{Running, Site, entry, library},
+};
 
 const STOCK: &str = include_str!("../samples/stock.conf");
 const MIGRATED: &str = include_str!("../samples/migrated.conf");
@@ -144,4 +147,52 @@ fn migrate_keeps_each_manager_and_says_what_cannot_move() {
 fn migrate_refuses_a_file_whose_stock_entries_libdat2_cannot_read() {
     let finished = Site::with(STOCK.replace('\n', "\r\n")).run("conf --migrate");
     assert_eq!(finished.expect(1, &["line 4", "CRLF", "dtest-rs doctor"]).stdout, "");
+}
+
+#[test]
+fn the_first_line_takes_the_name_that_is_asked_for() {
+    let site = Site::with(STOCK);
+    site.run("conf --add --name site").expect(0, &[]);
+    assert!(text(&site).starts_with("site u2.0 "));
+    site.run("--loopback -B 1 -P site").expect(0, &["PASSED"]);
+    site.run("conf --remove").expect(0, &[]);
+    assert_eq!(text(&site), STOCK);
+    site.run(&format!("conf --name {}", "n".repeat(256))).expect(2, &["longer than 255"]);
+    site.run("conf --name a\u{200b}b").expect(2, &["U+200B"]);
+}
+
+#[test]
+fn a_tcp_line_that_reaches_no_other_node_is_written_with_a_warning() {
+    const NET: &str = "net eth7 192.0.2.1/24; net eth8 198.51.100.1/24; ip link set eth8 down";
+    let conf = |arguments: &str| Site::with("").run_after(NET, &format!("conf {arguments}"));
+    for (arguments, words) in [
+        ("", "reaches no other node; for a cluster, give --tcp eth7"),
+        ("--tcp lo", "reaches no other node"),
+        ("--add --tcp 127.0.0.0/8", "reaches no other node"),
+        ("--tcp eht7", "no interface \"eht7\"; a slip for eth7?"),
+        ("--add --tcp bond0", "no interface \"bond0\"; it has eth7 (192.0.2.1)"),
+        ("--tcp 192.0.2.9", "no address \"192.0.2.9\""),
+        ("--tcp 203.0.113.0/24", "no address in the subnet"),
+        ("--tcp eth8", "eth8 is down"),
+    ] {
+        conf(arguments).expect(0, &[words, "transport=tcp\""]).without(&["warning"]);
+    }
+    for place in ["eth7", "192.0.2.1", "192.0.2.0/24", "auto"] {
+        assert_eq!(conf(&format!("--tcp {place}")).expect(0, &[place]).stderr, "");
+    }
+    conf("--tcp 192.0.2.0/33").expect(2, &["is not a subnet"]);
+    conf("--tcp 'eth7 0'").expect(2, &["give one word"]);
+}
+
+#[test]
+fn a_line_or_a_file_that_another_program_may_manage_gets_a_warning() {
+    let migrate = |conf: String| Site::with(conf).run("conf --migrate");
+    assert!(!migrate(STOCK.into()).expect(0, &[]).stderr.contains("warning"));
+    let fixed = line("ofa-v2-ib0", "libdaplofa.so.2", "192.0.2.7 0");
+    let words = ["warning: line 2: a fixed address", "daplrs.2.0 \"192.0.2.7 0\""];
+    migrate(line("by-name", "libdaplofa.so.2", "ib0 0") + &fixed).expect(0, &words);
+
+    let managed = format!("#\n# Ansible managed\n{STOCK}");
+    Site::with(&managed).run(ADD).expect(0, &["line 2 suggests that another program writes"]);
+    migrate(managed).expect(0, &["line 2 suggests that another program writes"]);
 }

@@ -5,8 +5,12 @@
 
 mod arguments;
 mod conf;
+mod conf_file;
 mod dat_1_2;
 mod doctor;
+mod doctor_advice;
+mod env;
 mod failures;
+mod node;
 mod runs;
 mod support;
