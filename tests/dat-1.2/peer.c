@@ -7,7 +7,7 @@
 #include "common.h"
 
 /* The parts of each end's buffer. */
-enum { SIZE = 3000, INBOX = 0, OUTBOX = 4000, WRITTEN = 8000, READ = 12000 };
+enum { SIZE = 3000, INBOX = 0, OUTBOX = 4000, WRITTEN = 8000, READ = 12000, LAST_INBOX = INBOX + SIZE };
 enum { CLIENT_SEED = 3, SERVER_SEED = 7 };
 
 /* What a 2.0 end sends fits every manager and the stock provider. It is more than a 1.2 server sees. */
@@ -33,15 +33,14 @@ struct keys {
 static struct end ready_end(const struct adapter *on) {
     struct end it = create_end(on);
     OK(dat_ep_post_recv(it.ep, 1, local(on, INBOX, SIZE), cookie(1), 0));
-    OK(dat_ep_post_recv(it.ep, 0, NULL, cookie(2), 0));
+    OK(dat_ep_post_recv(it.ep, 1, local(on, LAST_INBOX, 1), cookie(2), 0));
     return it;
 }
 
 /* Both ends send. On iWARP the client must do so first. */
-static void swap(struct end it, int is_server, DAT_LMR_TRIPLET *message, DAT_UINT64 number) {
-    DAT_VLEN length = message ? SIZE : 0;
+static void swap(const struct adapter *on, struct end it, int is_server, DAT_VLEN length, DAT_UINT64 number) {
     if (is_server) EQUAL(completed(it.receives, number), length);
-    OK(dat_ep_post_send(it.ep, message != NULL, message, cookie(3), 0));
+    OK(dat_ep_post_send(it.ep, 1, local(on, OUTBOX, length), cookie(3), 0));
     completed(it.requests, 3);
     if (!is_server) EQUAL(completed(it.receives, number), length);
 }
@@ -51,7 +50,7 @@ static void exchange(const struct adapter *on, struct end it, int is_server) {
     struct keys peer = {(DAT_VADDR)on->buffer, on->rkey};
     memcpy(on->buffer + OUTBOX, &peer, sizeof peer);
     fill(on->buffer + OUTBOX + sizeof peer, SIZE, own);
-    swap(it, is_server, local(on, OUTBOX, SIZE), 1);
+    swap(on, it, is_server, SIZE, 1);
     memcpy(&peer, on->buffer + INBOX, sizeof peer);
     CHECK(holds(on->buffer + INBOX + sizeof peer, SIZE - sizeof peer, other));
 
@@ -61,7 +60,7 @@ static void exchange(const struct adapter *on, struct end it, int is_server) {
     OK(dat_ep_post_rdma_read(it.ep, 1, local(on, READ, SIZE), cookie(5),
                              remote(peer.key, peer.address + OUTBOX + sizeof peer, SIZE), 0));
     completed(it.requests, 5);
-    swap(it, is_server, NULL, 2);
+    swap(on, it, is_server, 1, 2);
     CHECK(holds(on->buffer + WRITTEN, SIZE, other) && holds(on->buffer + READ, SIZE, other));
 }
 
