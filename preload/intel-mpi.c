@@ -1,5 +1,5 @@
 /* What Intel MPI 2018 needs preloaded in order to start DAPL, on the stock provider too:
- * `tests/lab/baselines shim` shows both needs.
+ * `tests/lab/baselines shim` shows both needs. On transport=tcp it also makes Intel MPI faster.
  *
  * `dtest-rs env --intel-mpi` puts this library in LD_PRELOAD, so it enters every program that a job
  * script starts. It must change nothing for any of them but Intel MPI. */
@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* Intel MPI passes NULL in its first call, on which the strtok of a current glibc crashes. */
 char *strtok(char *text, const char *separators) {
@@ -37,4 +39,29 @@ int getrlimit(__rlimit_resource_t resource, struct rlimit *limit) {
     if (is_limit_ignored() && is_in_mpi_library(__builtin_return_address(0)))
         limit->rlim_cur = limit->rlim_max = RLIM_INFINITY;
     return 0;
+}
+
+/* The provider stores a function here when it opens a transport=tcp entry. That serves the sockets once,
+ * and says whether any bytes have moved. */
+bool (*_Atomic daplrs_yield_hook)(void);
+
+/* is_in_mpi_library is too slow for every yield, so its answers are kept. */
+static bool is_mpi_call(const void *caller) {
+    enum { KEPT = 16 };
+    static __thread struct { const void *caller; bool is_mpi; } answers[KEPT];
+    static __thread unsigned count;
+    for (int i = 0; i < KEPT; i++)
+        if (answers[i].caller == caller) return answers[i].is_mpi;
+    answers[count % KEPT].caller = caller;
+    return answers[count++ % KEPT].is_mpi = is_in_mpi_library(caller);
+}
+
+/* Intel MPI waits for a message by spinning on memory and yielding. On transport=tcp the message
+ * arrives only when some thread reads the socket, and waking the provider's costs several round trips.
+ * So the MPI library's yields read it. Other callers may hold locks that the provider needs, as
+ * allocators do. */
+int sched_yield(void) {
+    bool (*serve_sockets)(void) = daplrs_yield_hook;
+    if (serve_sockets && is_mpi_call(__builtin_return_address(0)) && serve_sockets()) return 0;
+    return syscall(SYS_sched_yield);
 }

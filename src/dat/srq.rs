@@ -18,7 +18,7 @@ use super::{
 use crate::{
     error::{Conflict, Error, Param, Resource, Result, Role, ensure},
     handle::{Handle, Kind, SlotSpinLock, Tag},
-    transport::{EventHandler, QueueCaps, Sge, Srq as _, SrqEvent, Transport},
+    transport::{DirectPost, EventHandler, QueueCaps, Sge, Srq as _, SrqEvent, Transport},
 };
 
 pub struct Srq<T: Transport> {
@@ -61,11 +61,8 @@ pub struct SrqInfo {
 }
 
 impl<T: Transport> SrqInner<T> {
-    #[inline(always)]
     fn post(&mut self, segments: &[Sge], cookie: u64) -> Result<()> {
-        // Every SRQ takes at least one segment.
-        let fits = segments.len() <= 1 || segments.len() <= self.caps.segments as usize;
-        ensure(fits, Error::Invalid(Param::SegmentCount))?;
+        ensure(segments.len() <= self.caps.segments as usize, Error::Invalid(Param::SegmentCount))?;
         ensure(!self.failed, Error::InvalidState(Conflict::SrqFailed))?;
         let id = self.slots.record(cookie).ok_or(Error::out_of(Resource::Srq))?;
         self.queue.post(id.into(), segments).inspect_err(|_| _ = self.slots.finish(id))
@@ -139,12 +136,18 @@ impl<T: Transport> Srq<T> {
         outcome.flatten().unwrap_or(Err(Error::InvalidHandle(Role::Srq)))
     }
 
-    /// For the common post, which finds the lock free. `None` leaves the call to [`Self::post`].
+    /// A direct post, if the lock is free. `None` leaves the call to [`Self::post`].
     #[inline(always)]
-    pub fn try_post(handle: Handle, segments: &[Sge], cookie: u64) -> Option<Result<()>> {
+    pub fn try_post(handle: Handle, only: &Sge, cookie: u64) -> Option<DirectPost> {
         // SAFETY: only `create` issues handles with this tag.
         let mut state = unsafe { handle.try_spin_lock(Self::TAG, |srq: &Self| &srq.state) }?;
-        Some(state.as_mut()?.post(segments, cookie))
+        let SrqInner { queue, slots, .. } = state.as_mut().filter(|state| !state.failed)?;
+        let mut id = 0;
+        let posted = queue.try_post(only, || {
+            id = slots.record(cookie)?;
+            Some(id.into())
+        })?;
+        Some(posted.inspect_err(|_| _ = slots.finish(id)))
     }
 
     pub fn query(&self) -> Result<SrqInfo> {

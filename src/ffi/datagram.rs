@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use dat_abi::*;
 
-use super::{handles::Handled, post::RawPost, va_list::VaList};
+use super::{
+    handles::Handled,
+    post::RawPost,
+    va_list::{VaList, pointer},
+};
 use crate::{
     dat::{
         Object,
@@ -17,23 +21,25 @@ use crate::{
 /// # Safety
 /// `list` holds the count, the segments, the address handle, the cookie and the flags.
 #[inline(always)]
-pub unsafe fn post_send<T: Transport>(ep: DAT_EP_HANDLE, list: &mut VaList) -> Result<()> {
+pub unsafe fn send_arguments(ep: DAT_EP_HANDLE, list: &VaList) -> (RawPost, Result<Destination>) {
     // SAFETY: the caller's promise.
     unsafe {
-        let (count, segments, to) = (list.int().cast_signed(), list.pointer(), list.pointer());
-        let (cookie, flags) = (DAT_CONTEXT { as_64: list.word() }, list.int());
-        let post = RawPost { ep, count, segments, cookie, flags };
-        match post.enter::<T>().filter(|queue| queue.features.datagrams) {
-            Some(queue) => post.request_in(&queue, Dto::SendTo(destination(to)?)),
-            None => {
-                datagram_ep::<T>(ep)?;
-                post.extended_request::<T>(destination(to).map(Dto::SendTo))
-            }
-        }
+        let [count, segments, to, cookie, flags] = list.peek();
+        (RawPost::from_words(ep, [count, segments, cookie, flags]), destination(pointer(to)))
     }
 }
 
-#[cold]
+/// # Safety
+/// As for [`send_arguments`].
+pub unsafe fn post_send<T: Transport>(ep: DAT_EP_HANDLE, list: &VaList) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        datagram_ep::<T>(ep)?;
+        let (post, to) = send_arguments(ep, list);
+        post.request::<T>(to.map(Dto::SendTo))
+    }
+}
+
 fn datagram_ep<T: Transport>(ep: DAT_EP_HANDLE) -> Result<Arc<Ep<T>>> {
     let ep = Ep::<T>::find(ep)?;
     ensure(ep.header().ia.features.datagrams, Error::NotImplemented)?;

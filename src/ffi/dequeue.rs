@@ -4,24 +4,27 @@
 //! is C's, which cannot unwind and so allows those tail calls.
 #![allow(improper_ctypes_definitions)]
 
-use std::mem::MaybeUninit;
+use std::{
+    mem::MaybeUninit,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use dat_abi::*;
 
 use super::{
     arguments::{Argument, Out},
-    attempt, event, guarded,
+    attempt, event, guarded, panic_code,
     version::Version,
 };
 use crate::{
-    dat::evd::{DirectDequeue, Evd, Polled},
+    dat::evd::{DirectDequeue, Evd, ImmediateEnd, Polled},
     error::{Error, Param},
     handle::Handle,
     transport::Transport,
 };
 
-/// Takes a plain completion that an earlier poll has left. This much calls nothing, so it cannot
-/// panic and needs no stack frame.
+/// Takes a plain completion that an earlier poll has left. On verbs this much calls nothing, so it
+/// cannot panic and needs no stack frame.
 pub unsafe extern "C" fn evd_dequeue<T: Transport, V: Version>(
     evd: DAT_EVD_HANDLE,
     event: *mut V::Event,
@@ -31,6 +34,11 @@ pub unsafe extern "C" fn evd_dequeue<T: Transport, V: Version>(
         let Some(out) = event.cast::<MaybeUninit<V::Event>>().as_mut() else {
             return dequeue_anything::<T, V>(evd, event);
         };
+        if let Err(panic) =
+            catch_unwind(AssertUnwindSafe(|| Evd::<T>::progress(Handle::trust(evd), 1)))
+        {
+            return V::status(panic_code(panic));
+        }
         let Some(mut direct) = Evd::<T>::direct(Handle::trust(evd)) else {
             return dequeue_anything::<T, V>(evd, event);
         };
@@ -91,11 +99,13 @@ unsafe extern "C" fn dequeue_extended<T: Transport, V: Version>(
         return unsafe { dequeue_from_srq::<T, V>(evd, out, direct) };
     }
     if let Some(out) = V::with_extensions(out) {
-        if let Some(completion) = direct.take_immediate() {
-            event::write_extended(completion, evd, out);
-            return DAT_SUCCESS;
-        } else if let Some(completion) = direct.take_datagram() {
-            event::write_extended(completion, evd, out);
+        // Each write is compiled for its own kind of completion.
+        let mut write =
+            |taken: Option<_>| taken.map(|it| event::write_extended(it, evd, out)).is_some();
+        if write(direct.take_immediate(ImmediateEnd::Receive))
+            || write(direct.take_datagram())
+            || write(direct.take_immediate(ImmediateEnd::Write))
+        {
             return DAT_SUCCESS;
         }
     }

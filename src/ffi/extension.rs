@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dat_abi::*;
 
 use super::{
-    arguments::{Argument, Out, set_if_present},
+    arguments::{Argument, Out, remote_buffer, set_if_present},
     code::Signature,
     counters, datagram, guarded,
     handles::Handled,
@@ -13,7 +13,7 @@ use super::{
     ia_query::{ia_attributes, provider_attributes},
     post::{RDMA_POST, RawPost, remote},
     registry::Variant,
-    va_list::VaList,
+    va_list::{VaList, pointer},
 };
 use crate::{
     dat::{
@@ -22,6 +22,7 @@ use crate::{
         ia::{AsyncEvd, Ia},
     },
     error::{Error, Param, Result, ensure},
+    sync::Entry,
     sys::without_cancellation,
     transport::Transport,
 };
@@ -38,8 +39,77 @@ fn signature(operation: u32) -> Signature {
     }
 }
 
-/// `L` is whatever the header's `va_list` becomes as a parameter.
-pub unsafe extern "C" fn dispatch<T: Transport>(
+pub unsafe extern "C" fn dispatch<T: Transport, const THREAD_SAFE: bool>(
+    handle: DAT_HANDLE,
+    operation: DAT_EXTENDED_OP,
+    list: va_list,
+) -> DAT_RETURN {
+    // SAFETY: DAT's contract with the consumer.
+    unsafe {
+        match operation.cast_unsigned() {
+            DAT_IB_UD_SEND_OP => direct_datagram::<T, THREAD_SAFE>(handle, operation, list),
+            DAT_IB_RDMA_WRITE_IMMED_OP => {
+                direct_immediate::<T, THREAD_SAFE>(handle, operation, list)
+            }
+            _ => general::<T>(handle, operation, list),
+        }
+    }
+}
+
+/// Tries a direct post of one segment. So does the next function.
+#[inline(never)]
+unsafe extern "C" fn direct_datagram<T: Transport, const THREAD_SAFE: bool>(
+    ep: DAT_EP_HANDLE,
+    _: DAT_EXTENDED_OP,
+    list: va_list,
+) -> DAT_RETURN {
+    // SAFETY: as for `general`.
+    unsafe {
+        let (post, to) = datagram::send_arguments(ep, &*list.cast());
+        if post.count == 1
+            && let Ok(to) = to
+            && let Some(code) = post.direct_request::<T>(Entry::of(THREAD_SAFE), Dto::SendTo(to))
+        {
+            return code;
+        }
+        general::<T>(ep, DAT_IB_UD_SEND_OP.cast_signed(), list)
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn direct_immediate<T: Transport, const THREAD_SAFE: bool>(
+    ep: DAT_EP_HANDLE,
+    _: DAT_EXTENDED_OP,
+    list: va_list,
+) -> DAT_RETURN {
+    // SAFETY: as for `general`.
+    unsafe {
+        let (post, at, immediate) = immediate_arguments(ep, &*list.cast());
+        if post.count == 1
+            && let Some(at) = at.as_ref()
+            && let dto = Dto::WriteImmediate(remote_buffer(at), immediate)
+            && let Some(code) = post.direct_request::<T>(Entry::of(THREAD_SAFE), dto)
+        {
+            return code;
+        }
+        general::<T>(ep, DAT_IB_RDMA_WRITE_IMMED_OP.cast_signed(), list)
+    }
+}
+
+/// # Safety
+/// `list` holds the count, the segments, the cookie, the remote triplet, the immediate and the flags.
+#[inline(always)]
+unsafe fn immediate_arguments(
+    ep: DAT_EP_HANDLE,
+    list: &VaList,
+) -> (RawPost, *const DAT_RMR_TRIPLET, u32) {
+    // SAFETY: the caller's promise.
+    let [count, segments, cookie, at, immediate, flags] = unsafe { list.peek() };
+    (RawPost::from_words(ep, [count, segments, cookie, flags]), pointer(at), immediate as u32)
+}
+
+#[inline(never)]
+unsafe extern "C" fn general<T: Transport>(
     handle: DAT_HANDLE,
     operation: DAT_EXTENDED_OP,
     list: va_list,
@@ -58,13 +128,10 @@ pub unsafe extern "C" fn dispatch<T: Transport>(
                 post_atomic::<T>(handle, list, |at| Dto::CompareSwap { at, expected, new })
             }
             DAT_IB_RDMA_WRITE_IMMED_OP => {
-                let (count, segments) = (list.int().cast_signed(), list.pointer());
-                let (cookie, at) = (DAT_CONTEXT { as_64: list.word() }, list.pointer());
-                let (immediate, flags) = (list.int(), list.int());
+                let (post, at, immediate) = immediate_arguments(handle, list);
                 // With no segments, the stock provider does not look at the remote buffer.
-                let at = remote(if count == 0 { std::ptr::null() } else { at }, count);
-                let dto = at.map(|at| Dto::WriteImmediate(at, immediate));
-                RawPost { ep: handle, count, segments, cookie, flags }.extended_request::<T>(dto)
+                let at = remote(if post.count == 0 { std::ptr::null() } else { at }, post.count);
+                post.request::<T>(at.map(|at| Dto::WriteImmediate(at, immediate)))
             }
             DAT_IB_UD_SEND_OP => datagram::post_send::<T>(handle, list),
             DAT_IB_UD_CM_FREE_OP => {
@@ -104,7 +171,7 @@ unsafe fn post_atomic<T: Transport>(
     unsafe {
         let (segments, cookie) = (list.pointer(), DAT_CONTEXT { as_64: list.word() });
         let (at, flags) = (remote(list.pointer(), 1), list.int());
-        RawPost { ep, count: 1, segments, cookie, flags }.extended_request::<T>(at.map(dto))
+        RawPost { ep, count: 1, segments, cookie, flags }.request::<T>(at.map(dto))
     }
 }
 

@@ -1,8 +1,10 @@
 //! Entry points that post. They are not traced, and count no references.
 //!
-//! Each of the hottest tries the common case first, which is inlined whole: one segment, and a gate
-//! that is open. Any other call goes on to the general case. Thread-safe entries have instances of
-//! their own, which lock the gate.
+//! Each tries a *direct post* first, which is inlined whole: the gate is open, every check passes, and
+//! the transport hands the request to its device as it is. That path builds no error and cannot panic.
+//! Any other call goes on to the general case, which checks everything again. Only the ABI of the
+//! functions in between is C's, which cannot unwind and so allows tail calls.
+#![allow(improper_ctypes_definitions)]
 
 use std::slice;
 
@@ -10,9 +12,9 @@ use dat_abi::*;
 
 use super::{
     arguments::{self, remote_buffer, word},
-    attempt,
     code::Signature,
     guarded,
+    va_list::pointer,
 };
 use crate::{
     dat::{
@@ -22,7 +24,7 @@ use crate::{
     error::{Error, Param, Result, rarely},
     handle::{GateGuard, Handle},
     sync::Entry,
-    transport::{CompletionFlags, Sge, Sgl, Transport},
+    transport::{CompletionFlags, DirectPost, Refusal, Sge, Sgl, Transport},
 };
 
 const POST: Signature = {
@@ -36,7 +38,6 @@ pub const RDMA_POST: Signature = {
 };
 
 type Entered<T> = GateGuard<WorkQueue<T>>;
-type DtoPost<'a> = (Dto, Post<Sgl<'a>>);
 
 /// The arguments that every post has.
 #[derive(Clone, Copy)]
@@ -48,24 +49,38 @@ pub struct RawPost {
     pub flags: DAT_COMPLETION_FLAGS,
 }
 
+impl RawPost {
+    /// From the arguments of an extension, in the order of the fields.
+    #[inline(always)]
+    pub fn from_words(ep: DAT_EP_HANDLE, [count, segments, cookie, flags]: [u64; 4]) -> Self {
+        let (segments, cookie) = (pointer(segments), DAT_CONTEXT { as_64: cookie });
+        Self { ep, count: count as DAT_COUNT, segments, cookie, flags: flags as u32 }
+    }
+}
+
 /// Every method requires that the fields are the consumer's arguments, and that libdat2 came here by
 /// the handle's table. DAT forbids overlapping posts to one queue, unless the entry is thread-safe.
 #[allow(clippy::missing_safety_doc)]
 impl RawPost {
-    /// The queue and the post, for a receive of one segment that finds its gate open.
+    /// `None` leaves the receive to [`Self::receive`].
     #[inline(always)]
-    unsafe fn common_receive<'a, T: Transport>(
-        self,
-        entry: Entry,
-    ) -> Option<(Entered<T>, Post<&'a [Sge]>)> {
+    unsafe fn direct_receive<T: Transport>(self, entry: Entry) -> Option<DAT_RETURN> {
         // SAFETY: the caller's promise.
-        let (segments, queue) = unsafe {
-            (single(self.count, self.segments)?, Ep::enter_receives(Handle::trust(self.ep), entry)?)
-        };
-        Some((queue, self.with(segments)))
+        let (segments, queue) =
+            unsafe { (self.list()?, Ep::<T>::enter_receives(Handle::trust(self.ep), entry)?) };
+        Some(conclude(queue.try_post_recv(self.with(segments))?, queue))
     }
 
+    /// `None` leaves the request to [`Self::request`].
     #[inline(always)]
+    pub unsafe fn direct_request<T: Transport>(self, entry: Entry, dto: Dto) -> Option<DAT_RETURN> {
+        // SAFETY: the caller's promise. The consumer's segments name its own memory.
+        let (segments, queue) = unsafe {
+            (Sgl::new(self.list()?), Ep::<T>::enter_requests(Handle::trust(self.ep), entry)?)
+        };
+        Some(conclude(queue.try_post_dto(dto, self.with(segments))?, queue))
+    }
+
     unsafe fn receive<T: Transport>(self) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
@@ -78,76 +93,29 @@ impl RawPost {
         }
     }
 
-    /// The same for a request. It must also be one that needs no further checks.
-    #[inline(always)]
-    unsafe fn common_request<'a, T: Transport>(
-        self,
-        entry: Entry,
-        dto: impl FnOnce() -> Option<Dto>,
-    ) -> Option<(Entered<T>, DtoPost<'a>)> {
-        // SAFETY: the caller's promise. The consumer's segments name its own memory.
-        let (segments, queue) = unsafe {
-            (
-                Sgl::new(single(self.count, self.segments)?),
-                Ep::enter_requests(Handle::trust(self.ep), entry)?,
-            )
-        };
-        let dto = dto()?;
-        queue.takes_directly(dto, &segments).then(|| (queue, (dto, self.with(segments))))
-    }
-
     /// An error in `dto` is reported after any in the list of segments.
-    #[inline(always)]
     pub unsafe fn request<T: Transport>(self, dto: Result<Dto>) -> Result<()> {
         // SAFETY: the caller's promise. The consumer's segments name its own memory.
         unsafe {
             let ep = Handle::trust(self.ep);
             let post = self.with(Sgl::new(arguments::segments(self.segments, self.count)?));
             let dto = dto?;
-            match self.enter::<T>().filter(|queue| queue.takes_directly(dto, &post.segments)) {
+            let queue = either(|entry| Ep::<T>::enter_requests(ep, entry));
+            match queue.filter(|queue| queue.checks_enough(dto, &post.segments)) {
                 Some(queue) => queue.post_dto(dto, post),
                 None => Ep::<T>::post(ep, dto, post),
             }
         }
     }
 
-    /// The request queue, if its gate is open.
+    /// The list, unless it is empty or wrong.
     #[inline(always)]
-    pub unsafe fn enter<T: Transport>(self) -> Option<Entered<T>> {
-        // SAFETY: the caller's promise.
-        either(|entry| unsafe { Ep::enter_requests(Handle::trust(self.ep), entry) })
-    }
-
-    /// Like [`Self::request`], with the common case inlined and the rest not.
-    #[inline(always)]
-    pub unsafe fn extended_request<T: Transport>(self, dto: Result<Dto>) -> Result<()> {
-        #[inline(never)]
-        unsafe fn general<T: Transport>(post: RawPost, dto: Result<Dto>) -> Result<()> {
-            // SAFETY: the caller's promise.
-            unsafe { post.request::<T>(dto) }
+    unsafe fn list<'a>(self) -> Option<&'a [Sge]> {
+        if self.count < 1 || self.segments.is_null() {
+            return rarely(None);
         }
-        // SAFETY: the caller's promise.
-        unsafe {
-            match self.common_request::<T>(Entry::Unlocked, || dto.ok()) {
-                Some((queue, (dto, post))) => queue.post_dto(dto, post),
-                None => general::<T>(self, dto),
-            }
-        }
-    }
-
-    /// Posts to a queue whose gate is open.
-    #[inline(always)]
-    pub unsafe fn request_in<T: Transport>(self, queue: &WorkQueue<T>, dto: Dto) -> Result<()> {
-        // SAFETY: the caller's promise. The consumer's segments name its own memory.
-        unsafe {
-            match single(self.count, self.segments) {
-                Some(segment) => queue.post_dto(dto, self.with(Sgl::new(segment))),
-                None => {
-                    let segments = arguments::segments(self.segments, self.count)?;
-                    queue.post_dto(dto, self.with(Sgl::new(segments)))
-                }
-            }
-        }
+        // SAFETY: the caller's promise. `layout` checks that a triplet is an `Sge`.
+        Some(unsafe { slice::from_raw_parts(self.segments.cast(), self.count as usize) })
     }
 
     #[inline(always)]
@@ -156,21 +124,21 @@ impl RawPost {
     }
 }
 
-/// The list, if it has one segment.
-///
-/// # Safety
-/// `segments` is null or points to `count` triplets.
+/// The return code of a direct post.
 #[inline(always)]
-unsafe fn single<'a>(count: DAT_COUNT, segments: *mut DAT_LMR_TRIPLET) -> Option<&'a [Sge]> {
-    if count != 1 || segments.is_null() {
-        return rarely(None);
+fn conclude<T: Transport>(posted: DirectPost, queue: Entered<T>) -> DAT_RETURN {
+    #[cold]
+    #[inline(never)]
+    extern "C" fn refused<T: Transport>(refusal: Refusal, queue: Entered<T>) -> DAT_RETURN {
+        guarded(POST, || queue.handle_refusal(refusal))
     }
-    // SAFETY: the caller's promise. `layout` checks that a triplet is an `Sge`.
-    Some(unsafe { slice::from_raw_parts(segments.cast(), 1) })
+    match posted {
+        Ok(()) => DAT_SUCCESS,
+        Err(refusal) => refused(refusal, queue),
+    }
 }
 
 /// Enters a gate in whichever way it is open.
-#[inline(always)]
 fn either<Q>(enter: impl Fn(Entry) -> Option<Q>) -> Option<Q> {
     enter(Entry::Unlocked).or_else(|| enter(Entry::Locked))
 }
@@ -179,7 +147,6 @@ fn either<Q>(enter: impl Fn(Entry) -> Option<Q>) -> Option<Q> {
 ///
 /// # Safety
 /// `triplet` is null or valid.
-#[inline(always)]
 pub unsafe fn remote(triplet: *const DAT_RMR_TRIPLET, count: DAT_COUNT) -> Result<RemoteBuffer> {
     // SAFETY: the caller's promise.
     (unsafe { triplet.as_ref() }.map(remote_buffer))
@@ -187,14 +154,10 @@ pub unsafe fn remote(triplet: *const DAT_RMR_TRIPLET, count: DAT_COUNT) -> Resul
         .ok_or(Error::Invalid(Param::RemoteBuffer))
 }
 
-/// Declares a post's entry point. `$common` finds the queue and the arguments of the common case,
-/// `$post` posts those, and `$general` is the general case. All rest on DAT's contract.
-macro_rules! post {
-    (
-        $name:ident($($target:ident)?), $signature:ident, $raw:ident, $entry:ident,
-        common: $common:expr => |$queue:ident, $arguments:pat_param| $post:expr,
-        general: $general:expr,
-    ) => {
+/// Declares a function with a post's parameters, which rests on DAT's contract with the consumer.
+macro_rules! step {
+    ($(#[$meta:meta])* $name:ident($raw:ident $(, $target:ident)?) $body:expr) => {
+        $(#[$meta])*
         pub unsafe extern "C" fn $name<T: Transport, const THREAD_SAFE: bool>(
             ep: DAT_EP_HANDLE,
             count: DAT_COUNT,
@@ -203,56 +166,73 @@ macro_rules! post {
             $($target: *const DAT_RMR_TRIPLET,)?
             flags: DAT_COMPLETION_FLAGS,
         ) -> DAT_RETURN {
-            #[inline(never)]
-            unsafe extern "C" fn general<T: Transport>(
-                ep: DAT_EP_HANDLE,
-                count: DAT_COUNT,
-                segments: *mut DAT_LMR_TRIPLET,
-                cookie: DAT_DTO_COOKIE,
-                $($target: *const DAT_RMR_TRIPLET,)?
-                flags: DAT_COMPLETION_FLAGS,
-            ) -> DAT_RETURN {
-                let $raw = RawPost { ep, count, segments, cookie, flags };
-                // SAFETY: DAT's contract with the consumer.
-                guarded($signature, || unsafe { $general })
-            }
-
             let $raw = RawPost { ep, count, segments, cookie, flags };
-            let $entry = if THREAD_SAFE { Entry::Locked } else { Entry::Unlocked };
             // SAFETY: DAT's contract with the consumer.
-            unsafe {
-                match $common {
-                    Some(($queue, $arguments)) => guarded($signature, #[inline(always)] || $post),
-                    None => general::<T>(ep, count, segments, cookie, $($target,)? flags),
-                }
-            }
+            unsafe { $body }
         }
     };
 }
 
+/// Calls a function that `step` has declared.
+macro_rules! go_on {
+    ($name:ident($raw:ident $(, $target:ident)?)) => {
+        $name::<T, THREAD_SAFE>($raw.ep, $raw.count, $raw.segments, $raw.cookie, $($target,)? $raw.flags)
+    };
+}
+
+/// Declares a post's entry point. Its direct post is compiled twice: for one segment, and for a list.
+macro_rules! post {
+    (
+        $name:ident($raw:ident $(, $target:ident)?), $signature:ident,
+        direct: |$entry:ident| $direct:expr,
+        general: $general:expr,
+    ) => {
+        step!($name($raw $(, $target)?) {
+            step!(#[inline(never)] list($raw $(, $target)?) {
+                let $entry = Entry::of(THREAD_SAFE);
+                $direct.unwrap_or_else(|| go_on!(general($raw $(, $target)?)))
+            });
+            step!(#[inline(never)] single($raw $(, $target)?) {
+                let ($entry, $raw) = (Entry::of(THREAD_SAFE), RawPost { count: 1, ..$raw });
+                $direct.unwrap_or_else(|| go_on!(general($raw $(, $target)?)))
+            });
+            step!(#[inline(never)] general($raw $(, $target)?) guarded($signature, || $general));
+
+            match $raw.count {
+                1 => go_on!(single($raw $(, $target)?)),
+                _ => go_on!(list($raw $(, $target)?)),
+            }
+        });
+    };
+}
+
 post! {
-    ep_post_recv(), POST, raw, entry,
-    common: raw.common_receive::<T>(entry) => |queue, post| queue.post_recv(post),
+    ep_post_recv(raw), POST,
+    direct: |entry| raw.direct_receive::<T>(entry),
     general: raw.receive::<T>(),
 }
 
 post! {
-    ep_post_send(), POST, raw, entry,
-    common: raw.common_request::<T>(entry, || Some(Dto::Send)) => |queue, (dto, post)| queue.post_dto(dto, post),
+    ep_post_send(raw), POST,
+    direct: |entry| raw.direct_request::<T>(entry, Dto::Send),
     general: raw.request::<T>(Ok(Dto::Send)),
 }
 
 post! {
-    ep_post_rdma_write(at), RDMA_POST, raw, entry,
-    common: raw.common_request::<T>(entry, || at.as_ref().map(remote_buffer).map(Dto::Write))
-        => |queue, (dto, post)| queue.post_dto(dto, post),
+    ep_post_rdma_write(raw, at), RDMA_POST,
+    direct: |entry| match at.as_ref() {
+        Some(at) => raw.direct_request::<T>(entry, Dto::Write(remote_buffer(at))),
+        None => None,
+    },
     general: raw.request::<T>(remote(at, raw.count).map(Dto::Write)),
 }
 
 post! {
-    ep_post_rdma_read(at), RDMA_POST, raw, entry,
-    common: raw.common_request::<T>(entry, || at.as_ref().map(remote_buffer).map(Dto::Read))
-        => |queue, (dto, post)| queue.post_dto(dto, post),
+    ep_post_rdma_read(raw, at), RDMA_POST,
+    direct: |entry| match at.as_ref() {
+        Some(at) => raw.direct_request::<T>(entry, Dto::Read(remote_buffer(at))),
+        None => None,
+    },
     general: raw.request::<T>(remote(at, raw.count).map(Dto::Read)),
 }
 
@@ -268,7 +248,7 @@ pub unsafe extern "C" fn ep_post_send_with_invalidate<T: Transport>(
     let dto = if invalidate == DAT_FALSE { Dto::Send } else { Dto::SendInvalidate(key) };
     // SAFETY: DAT's contract with the consumer.
     guarded(POST, || unsafe {
-        RawPost { ep, count, segments, cookie, flags }.extended_request::<T>(Ok(dto))
+        RawPost { ep, count, segments, cookie, flags }.request::<T>(Ok(dto))
     })
 }
 
@@ -278,6 +258,7 @@ pub unsafe extern "C" fn srq_post_recv<T: Transport>(
     segments: *mut DAT_LMR_TRIPLET,
     cookie: DAT_DTO_COOKIE,
 ) -> DAT_RETURN {
+    #[cold]
     #[inline(never)]
     unsafe extern "C" fn general<T: Transport>(
         srq: DAT_SRQ_HANDLE,
@@ -291,13 +272,20 @@ pub unsafe extern "C" fn srq_post_recv<T: Transport>(
         })
     }
 
-    // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table.
+    #[cold]
+    #[inline(never)]
+    extern "C" fn refused(refusal: Refusal) -> DAT_RETURN {
+        guarded(POST, || Err(refusal.into_error()))
+    }
+
+    // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table, and `layout`
+    // checks that a triplet is an `Sge`.
     unsafe {
-        let common = attempt(
-            POST,
-            #[inline(always)]
-            || Srq::<T>::try_post(Handle::trust(srq), single(count, segments)?, word(cookie)),
-        );
-        common.unwrap_or_else(|| general::<T>(srq, count, segments, cookie))
+        let only = if count == 1 { segments.cast::<Sge>().as_ref() } else { None };
+        match only.and_then(|only| Srq::<T>::try_post(Handle::trust(srq), only, word(cookie))) {
+            Some(Ok(())) => DAT_SUCCESS,
+            Some(Err(refusal)) => refused(refusal),
+            None => general::<T>(srq, count, segments, cookie),
+        }
     }
 }

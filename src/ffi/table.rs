@@ -15,7 +15,11 @@ pub const fn for_transport<T: Transport>(thread_safe: bool) -> DAT_PROVIDER {
         device_name: ptr::null(),
         extension: wait::first_steps::<T, V2>(),
         ia_open_func: ia::open_slot::<T, V2>(thread_safe),
-        handle_extendedop_func: Some(extension::dispatch::<T>),
+        handle_extendedop_func: Some(if thread_safe {
+            extension::dispatch::<T, true>
+        } else {
+            extension::dispatch::<T, false>
+        }),
 
         ia_query_func: Some(ia::ia_query::<T>),
         ia_close_func: Some(ia::ia_close::<T>),

@@ -5,7 +5,14 @@
 
 use std::ptr;
 
+use crate::error::rarely;
+
 const WORD: usize = 8;
+/// `general_offset` at the start of `dat_extension_op`'s list.
+#[cfg(target_arch = "x86_64")]
+const AFTER_TWO_ARGUMENTS: u32 = 2 * WORD as u32;
+#[cfg(target_arch = "aarch64")]
+const AFTER_TWO_ARGUMENTS: i32 = -6 * WORD as i32;
 
 #[cfg(target_arch = "x86_64")]
 #[repr(C)]
@@ -48,6 +55,7 @@ impl VaList {
 
     /// # Safety
     /// The list has another argument.
+    #[inline(always)]
     pub unsafe fn word(&mut self) -> u64 {
         let place = self.next_register().unwrap_or_else(|| {
             let place = self.stack;
@@ -56,6 +64,26 @@ impl VaList {
         });
         // SAFETY: the caller's promise.
         unsafe { place.read() }
+    }
+
+    /// The next `N` arguments, without consuming them.
+    ///
+    /// # Safety
+    /// The list has `N` more arguments.
+    #[inline(always)]
+    pub unsafe fn peek<const N: usize>(&self) -> [u64; N] {
+        // SAFETY: the caller's promise.
+        let read = |mut list: Self| {
+            [(); N].map(
+                #[inline(always)]
+                |()| unsafe { list.word() },
+            )
+        };
+        // With the usual offset as a constant, the compiler knows where each argument is.
+        match self.general_offset {
+            AFTER_TWO_ARGUMENTS => read(Self { general_offset: AFTER_TWO_ARGUMENTS, ..*self }),
+            _ => rarely(read(Self { ..*self })),
+        }
     }
 
     /// An `int` or an enum. The upper half of its word is undefined.
@@ -71,6 +99,12 @@ impl VaList {
     /// The list has another argument.
     pub unsafe fn pointer<V>(&mut self) -> *mut V {
         // SAFETY: the caller's promise.
-        ptr::with_exposed_provenance_mut(unsafe { self.word() } as usize)
+        pointer(unsafe { self.word() })
     }
+}
+
+/// An argument that is a pointer.
+#[inline(always)]
+pub fn pointer<V>(word: u64) -> *mut V {
+    ptr::with_exposed_provenance_mut(word as usize)
 }

@@ -191,6 +191,7 @@ impl Handle {
     #[inline(always)]
     unsafe fn locked_object<'a, O>(self, tag: Tag) -> Option<&'a O> {
         // SAFETY: the slot owns the object until it is reused, which the lock prevents.
-        self.has(tag).then(|| unsafe { &*self.0.object.load(Relaxed).cast() })
+        self.has(tag)
+            .then(|| unsafe { self.0.object.load(Relaxed).cast::<O>().as_ref().unwrap_unchecked() })
     }
 }

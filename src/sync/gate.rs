@@ -31,6 +31,13 @@ pub enum Entry {
     Locked,
 }
 
+impl Entry {
+    #[inline(always)]
+    pub fn of(users_may_overlap: bool) -> Self {
+        if users_may_overlap { Self::Locked } else { Self::Unlocked }
+    }
+}
+
 /// The part of a gate that its user touches. It is never freed, so the user needs no reference to
 /// the gate's owner.
 pub struct RawGate {

@@ -7,7 +7,9 @@ use std::{
     os::fd::AsRawFd,
 };
 
-use rustix::{param::page_size, thread::gettid};
+use rustix::thread::gettid;
+
+use super::page_probes::{probe_read, probes_show_mapped};
 
 struct Mapping {
     range: Range<u64>,
@@ -20,6 +22,9 @@ struct Mapping {
 pub fn is_mapped(range: Range<u64>, writable: bool) -> io::Result<bool> {
     let maps = open_maps()?;
     covers(range.clone(), writable, |address| query(&maps, address)).or_else(|_| {
+        if probes_show_mapped(&range, writable) {
+            return Ok(true);
+        }
         let mut lines = BufReader::new(&maps).split(b'\n');
         covers(range, writable, |address| scan(&mut lines, address))
     })
@@ -46,23 +51,11 @@ fn covers(
         let Some(found) = find(range.start)?.filter(allows) else { return Ok(false) };
         range.start = found.range.end.min(range.end);
         // If any page is past the end of the file, the last one is.
-        if found.has_file && !can_read_page(range.start - 1) {
+        if found.has_file && probe_read(range.start - 1) == Err(libc::EFAULT) {
             return Ok(false);
         }
     }
     Ok(true)
-}
-
-/// Has the kernel read from the page at `address`, which gives `EFAULT` where we would get `SIGBUS`.
-/// A futex comparison that wakes nobody does so on every kernel, and needs no descriptor.
-fn can_read_page(address: u64) -> bool {
-    const COMPARE: libc::c_long = (libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG) as _;
-    let (word, other) = (address as usize & !(page_size() - 1), 0u32);
-    // SAFETY: with no waiter to wake or to move, the call only reads `word`, and checks the address.
-    let result = unsafe {
-        libc::syscall(libc::SYS_futex, word, COMPARE, 0usize, 0usize, &raw const other, 0usize)
-    };
-    result >= 0 || io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
 }
 
 /// Linux 6.11 and later answer for one address, however many mappings there are.
@@ -108,7 +101,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_ways_of_asking_see_rights_and_holes() {
+    fn all_ways_of_asking_see_rights_and_holes() {
         static READ_ONLY: [u8; 64] = [1; 64];
         let heap = vec![0u8; 1 << 20];
         let span = |bytes: &[u8]| bytes.as_ptr() as u64..bytes.as_ptr_range().end as u64;
@@ -120,6 +113,7 @@ mod tests {
             (span(&heap).start..u64::MAX, false, false),
         ] {
             assert_eq!(is_mapped(range.clone(), writable).unwrap(), expected, "{range:x?}");
+            assert_eq!(probes_show_mapped(&range, writable), expected, "{range:x?}");
             let mut lines = BufReader::new(open_maps_by_thread_id().unwrap()).split(b'\n');
             let scanned = covers(range.clone(), writable, |address| scan(&mut lines, address));
             assert_eq!(scanned.unwrap(), expected, "{range:x?}");

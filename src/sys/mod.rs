@@ -7,6 +7,7 @@ mod eventfd;
 mod fork;
 mod mappings;
 mod memory;
+mod page_probes;
 mod signals;
 mod sockaddr;
 mod tcp_socket;

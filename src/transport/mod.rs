@@ -17,6 +17,7 @@
 mod address;
 mod attributes;
 mod local_addr;
+mod refusal;
 mod reject_prefix;
 mod srq_room;
 pub mod tcp;
@@ -37,6 +38,8 @@ pub use rdma_types::{
     Access, CompletionFlags, ConsumerRange, Destination, Operation, Outcome, QpCaps, QueueCaps,
     Remote, SendWr, Sge, Sgl, Status, total_length,
 };
+
+pub use refusal::{DirectPost, Refusal};
 
 use crate::{
     config::{Parameters, TransportKind, Tuning},
@@ -160,7 +163,12 @@ pub trait Wc: Send + 'static {
 
     fn outcome(&self) -> Outcome;
 
-    /// The value in an [`Outcome::Written`]. A transport may have a cheaper way to it.
+    /// A transport may have cheaper ways to this and to the next answer.
+    fn has_succeeded(&self) -> bool {
+        !matches!(self.outcome(), Outcome::Failed(_))
+    }
+
+    /// The value in an [`Outcome::Written`].
     fn written_immediate(&self) -> Option<u32> {
         if let Outcome::Written(value) = self.outcome() { Some(value) } else { None }
     }
@@ -176,6 +184,13 @@ pub trait Wc: Send + 'static {
 pub trait Cq: Send + Sync + 'static {
     type Entry: Wc;
     type Sleep: Sleep;
+
+    /// Whether completions come sooner if the thread that wants them calls [`Self::progress`].
+    const NEEDS_PROGRESS: bool = false;
+
+    /// Does the transport's work without blocking, unless `wanted` completions are there. It makes
+    /// system calls, so the caller holds no lock. It may overlap any call.
+    fn progress(&self, _wanted: usize) {}
 
     /// Fills the front of `batch` and says how far. A batch left short means there was no more.
     fn poll(&self, batch: &mut [Self::Entry]) -> usize;
@@ -266,6 +281,31 @@ pub trait ConnectedQp: Send + Sync + 'static {
     /// `segments` may be empty, and is the consumer's again on return.
     fn post_recv(&self, id: u64, segments: &[Sge]) -> Result<()>;
 
+    /// A cheaper way to post the usual requests, which cannot panic. If the transport can give `wr` to
+    /// its device as it is, it calls `record` for the request's id and posts it. `None` from either
+    /// leaves the request to [`Self::post_send`]. `wr.id` means nothing.
+    fn try_post_send(
+        &self,
+        _wr: SendWr<'_, Self::Mw>,
+        _record: impl FnOnce() -> Option<u64>,
+    ) -> Option<DirectPost> {
+        None
+    }
+
+    /// The same for [`Self::post_recv`].
+    fn try_post_recv(
+        &self,
+        _: &[Sge],
+        _record: impl FnOnce() -> Option<u64>,
+    ) -> Option<DirectPost> {
+        None
+    }
+
+    /// The result that the usual post would have had.
+    fn explain(&self, refusal: Refusal) -> Result<()> {
+        Err(refusal.into_error())
+    }
+
     /// Ends the connection or the attempt, and tells the peer. It does not block. Work reported complete is
     /// still delivered. Each unfinished request, signalled or not, completes as
     /// [`Status::Flushed`], for that is how the caller learns which unsignalled ones succeeded.
@@ -325,6 +365,11 @@ pub struct QpInitAttr<'a, T: Transport> {
 /// reported as flushed. Calls of this trait never overlap.
 pub trait Srq: Send + Sync + 'static {
     fn post(&self, id: u64, segments: &[Sge]) -> Result<()>;
+
+    /// As [`ConnectedQp::try_post_recv`].
+    fn try_post(&self, _: &Sge, _record: impl FnOnce() -> Option<u64>) -> Option<DirectPost> {
+        None
+    }
 
     /// Asks for one [`SrqEvent::Low`] when a message leaves fewer than `watermark` receives.
     fn arm(&self, watermark: u32) -> Result<()>;

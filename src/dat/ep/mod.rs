@@ -327,7 +327,7 @@ impl<T: Transport> Ep<T> {
     /// Opens each gate whose posts need no check but their queue's, and closes the others.
     fn set_gates(&self, inner: &EpInner<T>) {
         let ia = &self.header.ia;
-        let entry = if ia.entry.thread_safe { Entry::Locked } else { Entry::Unlocked };
+        let entry = Entry::of(ia.entry.thread_safe);
         let queues = inner.queues.as_ref().filter(|_| inner.phase.is_live() && !ia.is_counting());
         let EpConfig { requests, receives, .. } = &inner.config;
         match queues.filter(|_| inner.phase.takes_requests() && !requests.discards()) {

@@ -177,7 +177,7 @@ impl<T: Transport> Ep<T> {
 impl<T: Transport> WorkQueue<T> {
     /// Whether [`Self::post_dto`] checks all that this request needs. If not, [`Ep::post`] must.
     #[inline(always)]
-    pub fn takes_directly(&self, dto: Dto, segments: &[Sge]) -> bool {
+    pub fn checks_enough(&self, dto: Dto, segments: &[Sge]) -> bool {
         matches!(dto, Dto::Send | Dto::SendTo(_) | Dto::Write(_))
             || check_support(self.features, self.limits, dto, segments).is_ok()
                 && shortened_read(dto, segments).is_none()

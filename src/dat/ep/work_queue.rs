@@ -11,8 +11,8 @@ use crate::{
     },
     error::{Error, Param, Result, Role, ensure, rarely},
     transport::{
-        CompletionFlags, ConnectedQp, Destination, Features, Operation, QueueCaps, Remote, SendWr,
-        Sge, Sgl, Transport, total_length,
+        CompletionFlags, ConnectedQp, Destination, DirectPost, Features, Operation, QueueCaps,
+        Refusal, Remote, SendWr, Sge, Sgl, Transport, total_length,
     },
 };
 
@@ -166,20 +166,49 @@ impl<T: Transport> Clone for WorkQueue<T> {
 }
 
 impl<T: Transport> WorkQueue<T> {
+    /// A direct post. `None` leaves the receive, and any error in it, to [`Self::post_recv`].
     #[inline(always)]
+    pub fn try_post_recv(&self, post: Post<&[Sge]>) -> Option<DirectPost> {
+        let work = self.limits.check_receive(post).ok()?;
+        self.qp.try_post_recv(
+            post.segments,
+            #[inline(always)]
+            || self.ring.record(work, None).ok(),
+        )
+    }
+
+    /// The same for [`Self::post_dto`].
+    #[inline(always)]
+    pub fn try_post_dto(&self, dto: Dto, post: Post<Sgl<'_>>) -> Option<DirectPost> {
+        if !self.checks_enough(dto, &post.segments) {
+            return None;
+        }
+        let (work, operation) = (self.limits.check_request(dto, post).ok()?, dto.operation());
+        let Post { segments, flags, .. } = post;
+        let wr = SendWr { id: 0, operation, segments, length: work.length, flags };
+        self.qp.try_post_send(
+            wr,
+            #[inline(always)]
+            || self.ring.record(work, operation.remote()).ok(),
+        )
+    }
+
+    /// Gives the result of a direct post that the device has refused.
+    pub fn handle_refusal(&self, refusal: Refusal) -> Result<()> {
+        self.qp.explain(refusal).map_err(|error| self.retract(error))
+    }
+
     pub fn post_recv(&self, post: Post<&[Sge]>) -> Result<()> {
         let id = self.ring.record(self.limits.check_receive(post)?, None)?;
         self.qp.post_recv(id, post.segments).map_err(|error| self.retract(error))
     }
 
-    #[inline(always)]
     pub fn post_dto(&self, dto: Dto, post: Post<Sgl<'_>>) -> Result<()> {
         let work = self.limits.check_request(dto, post)?;
         self.post_send(work, dto.operation(), post.segments, post.flags)
     }
 
     /// Records `work` for its event, and gives the rest to the transport.
-    #[inline(always)]
     pub fn post_send(
         &self,
         work: PostedWork,

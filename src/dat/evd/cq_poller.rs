@@ -52,6 +52,13 @@ pub struct SrqUser<T: Transport> {
     pub ep: Arc<Ep<T>>,
 }
 
+/// The two ends of an RDMA write with immediate.
+#[derive(Clone, Copy)]
+pub enum ImmediateEnd {
+    Write,
+    Receive,
+}
+
 struct RingEntry<T: Transport> {
     ring: Option<Arc<WorkRing<T>>>,
     /// The high half of the ring's ids, or `NO_PREFIX` once an operation has failed. So one
@@ -165,19 +172,20 @@ impl<T: Transport> CqPoller<T> {
         Some((DtoCompletion { ep, cookie, opcode, outcome: Outcome::Done, length }, flags))
     }
 
-    /// Takes the batch's next completion if it is the success of an RDMA write with immediate, at
-    /// either end. A receive from an SRQ does not count.
+    /// Takes the batch's next completion if it is the success of that end of an RDMA write with
+    /// immediate, and is not from an SRQ.
     #[inline(always)]
-    pub fn take_immediate(&mut self) -> Option<DtoCompletion> {
+    pub fn take_immediate(&mut self, end: ImmediateEnd) -> Option<DtoCompletion> {
         let wc = &self.batch[self.next % BATCH];
+        let (opcode, outcome) = match end {
+            ImmediateEnd::Receive => (Opcode::Receive, Outcome::Written(wc.written_immediate()?)),
+            ImmediateEnd::Write if wc.has_succeeded() => (Opcode::WriteImmediate, Outcome::Done),
+            ImmediateEnd::Write => return None,
+        };
         let (id, entry) = (wc.wr_id(), self.rings.get(index(wc.wr_id()))?);
         let ring = entry.ring.as_ref().filter(|_| entry.prefix == high_half(id))?;
-        let (PostedWork { cookie, length, opcode, .. }, outcome) = if wc.is_plain() {
-            (ring.get_if(id as u32, Opcode::WriteImmediate)?, Outcome::Done)
-        } else {
-            let (value, work) = (wc.written_immediate()?, ring.get_if(id as u32, Opcode::Receive)?);
-            (PostedWork { length: wc.byte_len(), ..work }, Outcome::Written(value))
-        };
+        let PostedWork { cookie, length, .. } = ring.get_if(id as u32, opcode)?;
+        let length = if opcode == Opcode::Receive { wc.byte_len() } else { length };
         ring.finish(id as u32);
         self.next += 1;
         Some(DtoCompletion { ep: ring.ep_handle, cookie, opcode, outcome, length })

@@ -1,6 +1,6 @@
 //! `dat_evd_dequeue`.
 
-use super::{Evd, EvdQueue, HAS_WAITER};
+use super::{Evd, EvdQueue, HAS_WAITER, ImmediateEnd};
 use crate::{
     dat::{
         counters::EvdCounter,
@@ -9,7 +9,7 @@ use crate::{
     error::{Error, Result, ensure},
     handle::Handle,
     sync::SpinGuard,
-    transport::Transport,
+    transport::{Cq, Transport},
 };
 
 impl<T: Transport> Evd<T> {
@@ -18,6 +18,23 @@ impl<T: Transport> Evd<T> {
     pub fn direct(handle: Handle) -> Option<DirectDequeue<T>> {
         // SAFETY: only `create` issues handles with this tag.
         unsafe { handle.try_spin_lock(Self::TAG, |evd: &Self| &evd.queue) }.map(DirectDequeue)
+    }
+
+    /// Comes before a dequeue or a wait. Unless `wanted` events are there, it does the transport's work.
+    #[inline(always)]
+    pub fn progress(handle: Handle, wanted: usize) {
+        if !T::Cq::NEEDS_PROGRESS {
+            return;
+        }
+        let lack = |_: &Self, queue: &mut EvdQueue<T>| {
+            let lacking = wanted.saturating_sub(queue.len() + queue.poller.unread());
+            Some((queue.poller.cq().filter(|_| lacking > 0)?.clone(), lacking))
+        };
+        // SAFETY: only `create` issues handles with this tag.
+        let lack = unsafe { handle.with_spin_lock(Self::TAG, |evd: &Self| &evd.queue, lack) };
+        if let Some((cq, lacking)) = lack.flatten() {
+            cq.progress(lacking);
+        }
     }
 
     /// Takes any kind of event from the EVD that `handle` names.
@@ -80,10 +97,10 @@ impl<T: Transport> DirectDequeue<T> {
         Some(self.0.poller.take_plain(true)?.0)
     }
 
-    /// [`Self::take`] for either end of an RDMA write with immediate.
+    /// [`Self::take`] for one end of an RDMA write with immediate.
     #[inline(always)]
-    pub fn take_immediate(&mut self) -> Option<DtoCompletion> {
-        self.0.poller.take_immediate()
+    pub fn take_immediate(&mut self, end: ImmediateEnd) -> Option<DtoCompletion> {
+        self.0.poller.take_immediate(end)
     }
 
     #[inline(always)]

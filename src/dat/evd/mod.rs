@@ -17,6 +17,7 @@ use std::{
 };
 
 use bitflags::bitflags;
+pub use cq_poller::ImmediateEnd;
 pub use dequeue::{DirectDequeue, Polled};
 pub use stream::{EventStream, Notification};
 pub use wait::{WaitResult, WaitStart};

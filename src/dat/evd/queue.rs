@@ -7,6 +7,7 @@
 
 use std::{
     collections::VecDeque,
+    mem,
     os::fd::{AsFd, BorrowedFd},
     sync::Arc,
 };
@@ -89,13 +90,18 @@ impl Backlog {
     /// The oldest event, if that is the plain success of a connected endpoint's operation.
     #[inline(always)]
     pub fn pop_plain(&mut self) -> Option<DtoCompletion> {
-        match self.entries.front()?.event {
-            Event::Dto(completion) if completion.is_plain() => {
-                self.pop();
-                Some(completion)
-            }
-            _ => None,
+        let &QueuedEvent { event: Event::Dto(completion), notifies, .. } = self.entries.front()?
+        else {
+            return None;
+        };
+        if !completion.is_plain() {
+            return None;
         }
+        self.notifying -= usize::from(notifies);
+        // A completion has nothing to drop.
+        mem::forget(self.entries.pop_front());
+        self.rewind();
+        Some(completion)
     }
 
     #[inline(always)]
@@ -103,11 +109,16 @@ impl Backlog {
         let QueuedEvent { event, notifies, .. } = self.entries.pop_front()?;
         self.notifying -= usize::from(notifies);
         self.others -= usize::from(!event.is_completion());
+        self.rewind();
+        Some(event)
+    }
+
+    /// An empty backlog goes back to the start of its buffer, so that it touches only the pages it needs.
+    #[inline(always)]
+    fn rewind(&mut self) {
         if self.entries.is_empty() {
-            // Back to the start of the buffer, so that a long EVD touches only the pages it needs.
             self.entries.clear();
         }
-        Some(event)
     }
 }
 

@@ -15,7 +15,6 @@ use rustix_futex_sync::Mutex;
 
 use super::{
     Tcp,
-    burst::Burst,
     connection::{Connection, ConnectionState, Phase},
     dial::Dial,
     listener::ConnRequest,
@@ -69,7 +68,7 @@ impl ConnectedQp {
             handler,
             config: MpaConfig { crc: adapter.crc, ird, ord },
             local_port: request.map_or(0, |request| request.pending.local_port()).into(),
-            state: Mutex::new(ConnectionState { phase, stream, burst: Burst::default() }),
+            state: Mutex::new(ConnectionState { phase, stream }),
         });
         engine.insert(token, connection.clone())?;
         Ok(Self(connection))
@@ -127,16 +126,12 @@ impl transport::ConnectedQp for ConnectedQp {
 
     #[inline]
     fn post_send(&self, work: SendWr<'_, Mr>) -> Result<()> {
-        let engine = &self.0.engine;
-        let (stays, mut state) = (engine.stays.note_post(work.length), self.0.state.lock());
+        let state = &mut *self.0.state.lock();
         state.stream.post_send(&work).map_err(|_| FULL)?;
         if matches!(state.phase, Phase::Stopped) {
-            self.0.stop(&mut state);
-        }
-        self.0.submit(&mut state, work.length);
-        drop(state);
-        if let Some(messages) = stays {
-            engine.stays.stay(engine, messages);
+            self.0.stop(state);
+        } else if !state.stream.wants_writable() {
+            self.0.drive(state, |_, _| Ok(0));
         }
         Ok(())
     }

@@ -25,7 +25,6 @@ use rustix::{event::epoll::EventFlags, io::Errno, net::Shutdown};
 use rustix_futex_sync::{Mutex, RwLockReadGuard};
 
 use super::{
-    burst::{Burst, SMALL},
     cq::{Cqe, Reservation},
     dial::{Dial, Next},
     engine::{Engine, Source},
@@ -52,7 +51,6 @@ pub struct Connection {
 pub struct ConnectionState {
     pub phase: Phase,
     pub stream: Stream,
-    pub burst: Burst,
 }
 
 pub enum Phase {
@@ -139,22 +137,6 @@ impl Connection {
     fn schedule(&self, timers: Deadlines) {
         let due = [timers.first_frame, timers.delivery];
         self.engine.schedule(self.token, due.into_iter().flatten().min());
-    }
-
-    /// A request of `length` bytes has been posted.
-    #[inline]
-    pub fn submit(&self, state: &mut ConnectionState, length: u32) {
-        if state.stream.wants_writable() {
-            return state.burst.join();
-        }
-        let postponed = length <= SMALL && state.burst.postpones(Instant::now());
-        if postponed {
-            state.stream.postpone();
-        }
-        self.drive(state, |_, _| Ok(0));
-        if !postponed {
-            state.burst.written(Instant::now());
-        }
     }
 
     /// A receive has been posted, here or to the SRQ.
@@ -383,11 +365,6 @@ impl StreamIo for ConnectionIo<'_> {
         if let Some(shared) = &self.connection.shared {
             shared.take_from_srq(self.connection.token, receives);
         }
-    }
-
-    #[inline]
-    fn note_message(&self) {
-        self.connection.engine.stays.count_message();
     }
 
     #[inline]

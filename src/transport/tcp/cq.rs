@@ -10,7 +10,7 @@ use std::{
     },
 };
 
-use super::{engine::Engine, lookout::Lookout};
+use super::{engine::Engine, progress::Poller};
 use crate::{
     error::Result,
     sync::Mutex,
@@ -55,7 +55,6 @@ impl Wc for Cqe {
 pub struct Cq {
     engine: Arc<Engine>,
     pub(super) queue: Arc<CqBuffer>,
-    lookout: Lookout,
 }
 
 /// The side of a completion queue that connections see.
@@ -161,7 +160,7 @@ impl Drop for Reservation {
 impl Cq {
     pub(super) fn new(engine: Arc<Engine>) -> Result<Self> {
         let queue = Arc::new(CqBuffer { state: Mutex::default(), eventfd: EventFd::new()? });
-        Ok(Self { engine, queue, lookout: Lookout::default() })
+        Ok(Self { engine, queue })
     }
 
     /// What a connection does when an operation has succeeded.
@@ -175,14 +174,18 @@ impl transport::Cq for Cq {
     type Entry = Cqe;
     type Sleep = Sleep;
 
+    const NEEDS_PROGRESS: bool = true;
+
     #[inline]
     fn poll(&self, batch: &mut [Cqe]) -> usize {
-        let count = self.queue.take(batch);
-        if count > 0 {
-            return count;
-        }
-        self.engine.attend(self.lookout.look(&self.engine));
         self.queue.take(batch)
+    }
+
+    #[inline]
+    fn progress(&self, wanted: usize) {
+        if self.queue.state.lock().entries.len() < wanted {
+            self.engine.poll(Poller::DatCall);
+        }
     }
 
     fn arm(&self, solicited_only: bool, mode: WaitMode) -> bool {
@@ -237,15 +240,15 @@ impl transport::Sleep for Sleep {
     }
 
     fn descriptors(&self) -> [Option<BorrowedFd<'_>>; 2] {
-        let Cq { queue, engine, .. } = &*self.cq;
+        let Cq { queue, engine } = &*self.cq;
         [Some(queue.eventfd.as_fd()), self.leads.then(|| engine.data_set())]
     }
 
     fn wake(&mut self, [_, sockets]: [bool; 2]) {
-        let Cq { queue, engine, lookout } = &*self.cq;
+        let Cq { queue, engine } = &*self.cq;
         queue.change(|state| state.asleep = false);
         if sockets {
-            engine.attend(lookout.ask_epoll(engine));
+            engine.poll(Poller::DatCall);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What an adapter's connections share: two epoll sets, and the provider thread that serves them.
 //!
-//! The *data* set holds established connections, and any thread may serve it: see [`super::duty`].
+//! The *data* set holds established connections, and any thread may serve it: see [`super::watch`].
 //! The *control* set is the provider thread's alone. It holds listeners, handshakes, lingering
 //! sockets and the eventfd, and the data set while no other thread serves that.
 //!
@@ -25,8 +25,7 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix_futex_sync::{Mutex, RwLock};
 
 use super::{
-    duty::TICK, limits::LINGER_AT_CLOSE, progress::ProgressOwner, scheduling::prefer_short_slices,
-    stay::Stays,
+    limits::LINGER_AT_CLOSE, progress::ProgressState, scheduling::prefer_short_slices, watch::TICK,
 };
 use crate::{
     error::{Error, Resource, Result},
@@ -61,8 +60,7 @@ type Task = Box<dyn FnOnce() + Send>;
 pub struct Engine {
     pub registrations: RwLock<Registrations>,
     pub pool: BufferPool,
-    pub stays: Stays,
-    pub progress: ProgressOwner,
+    pub progress: ProgressState,
     control: Descriptor,
     data: Descriptor,
     eventfd: EventFd,
@@ -94,7 +92,6 @@ impl Engine {
         Ok(Self {
             registrations: RwLock::default(),
             pool: BufferPool::default(),
-            stays: Stays::default(),
             control,
             data,
             eventfd,
@@ -103,7 +100,7 @@ impl Engine {
             timers: Mutex::default(),
             tasks: Mutex::new(Some(Vec::new())),
             closing: AtomicBool::new(false),
-            progress: ProgressOwner::default(),
+            progress: ProgressState::default(),
         })
     }
 
@@ -245,7 +242,7 @@ impl Engine {
         let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
         wait(&self.control, timeout, |token, events| match token {
             EVENTFD => self.eventfd.clear(),
-            DATA => self.stays.observe(|| _ = self.serve_ready()),
+            DATA => _ = self.serve_ready(),
             _ => drop(self.serve(token, events)),
         });
         let now = Instant::now();

@@ -7,26 +7,23 @@
 //! - [`progress`] and [`duty`] decide which thread serves the established connections. A consumer's
 //!   thread does so through [`lookout`] when it polls, and through [`stay`] when it posts.
 
-mod burst;
 mod connected_qp;
 mod connection;
 mod cq;
 mod dial;
-mod duty;
 mod engine;
 
 mod limits;
 mod linger;
 mod listener;
-mod lookout;
 mod mpa_reader;
 mod mr;
 mod progress;
-mod rally;
 mod scheduling;
 mod socket;
 mod srq;
-mod stay;
+mod watch;
+mod yield_hook;
 
 use std::{
     convert::Infallible,
@@ -97,6 +94,7 @@ impl Transport for Tcp {
         let address = local_address(&parameters.place)?;
         let attributes = attributes(address, tuning);
         let engine = Arc::new(Engine::new()?);
+        yield_hook::register(&engine)?;
         let theirs = engine.clone();
         Ok(Self {
             attributes,

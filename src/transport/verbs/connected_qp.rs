@@ -28,7 +28,8 @@ use crate::{
     error::{Conflict, Error, Param, Result, ensure},
     logging::CONNECTION,
     transport::{
-        self, Address, CmEvent, EventHandler, Flush, Hold, Operation, QpInitAttr, SendWr, Sge,
+        self, Address, CmEvent, Destination, DirectPost, EventHandler, Flush, Hold, Operation,
+        QpInitAttr, Refusal, SendWr, Sge,
     },
 };
 
@@ -144,48 +145,10 @@ impl ConnectedQp {
         &self.qp.bound_mws
     }
 
-    #[cold]
-    fn post_send_slow(&self, wr: WorkRequest<'_>) -> Result<()> {
-        let is_datagram = matches!(wr.operation, Operation::SendTo(_));
-        ensure(
-            is_datagram == self.connection.is_none(),
-            Error::InvalidState(Conflict::EpNotReady),
-        )?;
-        let (mut storage, mut gathered) = (Vec::new(), Gathered::new());
-        let mut payload = wr.payload.without_empty(&mut storage);
-        if self.quirks.inlines_first_segment && payload.len() > 1 && self.builder.inlines(&wr) {
-            payload = gathered.gather(payload);
-        }
-        let wr = WorkRequest { payload, ..wr };
-        let Some(Emulation { backlog, .. }) = &self.emulation else {
-            return self.builder.post_send(wr);
-        };
-        let is_long = wr.payload.len() > self.qp.device().max_sge.of(&wr.operation);
-        let may_have_to_wait = !self.send_path.is_enabled() && !backlog.has_reserved_credit();
-        if is_long || may_have_to_wait || ordering::is_needed(self.quirks, &wr) {
-            let path = backlog.post(wr)?;
-            self.send_path.set(path);
-            self.rdma_path.set(rdma_path(self.quirks, path));
-        } else {
-            self.builder.post_send(wr)?;
-            backlog.spend_reserved_credit(&wr.operation);
-        }
-        Ok(())
-    }
-
-    #[cold]
-    fn post_recv_slow(&self, id: u64, segments: &[Sge]) -> Result<()> {
-        let mut storage = Vec::new();
-        let list = without_empty(segments, &mut storage);
-        let is_long = list.len() > self.qp.device().max_sge.others as usize;
-        let post = |id, list: &[Sge]| self.builder.post_recv(id, list);
-        match &self.emulation {
-            Some(emulation) if is_long || !self.recv_path.is_enabled() => {
-                self.recv_path.set(emulation.post_recv(id, list, post)?);
-                Ok(())
-            }
-            _ => post(id, list),
-        }
+    #[inline(always)]
+    fn is_of_our_pd(&self, destination: Destination) -> bool {
+        // SAFETY: the handle of a destination is alive, and its PD never changes.
+        unsafe { (*destination.ah::<ibv_ah>()).pd == self.pd.get() }
     }
 
     fn with_trailer<'a>(&self, private_data: &'a [u8]) -> Cow<'a, [u8]> {
@@ -307,32 +270,81 @@ impl transport::ConnectedQp for ConnectedQp {
         self.connection()?.accept(&self.with_trailer(private_data))
     }
 
-    #[inline(always)]
     fn post_send(&self, wr: SendWr<'_, Mw>) -> Result<()> {
-        let is_direct = match wr.operation {
-            Operation::SendTo(to) => {
-                // SAFETY: the handle of a destination is alive, and its PD never changes.
-                let pd = unsafe { (*to.ah::<ibv_ah>()).pd };
-                ensure(pd == self.pd.get(), Error::Invalid(Param::RemoteBuffer))?;
-                matches!(*wr.segments, [only] if only.length > 0)
-            }
-            Operation::Write(_) | Operation::Read(_) => self.rdma_path.takes(&wr.segments),
-            _ => self.send_path.takes(&wr.segments),
+        if let Operation::SendTo(to) = wr.operation {
+            ensure(self.is_of_our_pd(to), Error::Invalid(Param::RemoteBuffer))?;
+        }
+        let wr = self.builder.prepare(wr);
+        let is_datagram = matches!(wr.operation, Operation::SendTo(_));
+        ensure(
+            is_datagram == self.connection.is_none(),
+            Error::InvalidState(Conflict::EpNotReady),
+        )?;
+        let (mut storage, mut gathered) = (Vec::new(), Gathered::new());
+        let mut payload = wr.payload.without_empty(&mut storage);
+        if self.quirks.inlines_first_segment && payload.len() > 1 && self.builder.inlines(&wr) {
+            payload = gathered.gather(payload);
+        }
+        let wr = WorkRequest { payload, ..wr };
+        let Some(Emulation { backlog, .. }) = &self.emulation else {
+            return self.builder.post_send(wr);
         };
-        if is_direct {
-            self.builder.post_send(self.builder.prepare(wr))
+        let is_long = wr.payload.len() > self.qp.device().max_sge.of(&wr.operation);
+        let may_have_to_wait = !self.send_path.is_enabled() && !backlog.has_reserved_credit();
+        if is_long || may_have_to_wait || ordering::is_needed(self.quirks, &wr) {
+            let path = backlog.post(wr)?;
+            self.send_path.set(path);
+            self.rdma_path.set(rdma_path(self.quirks, path));
         } else {
-            self.post_send_slow(self.builder.prepare(wr))
+            self.builder.post_send(wr)?;
+            backlog.spend_reserved_credit(&wr.operation);
+        }
+        Ok(())
+    }
+
+    fn post_recv(&self, id: u64, segments: &[Sge]) -> Result<()> {
+        let mut storage = Vec::new();
+        let list = without_empty(segments, &mut storage);
+        let is_long = list.len() > self.qp.device().max_sge.others as usize;
+        let post = |id, list: &[Sge]| self.builder.post_recv(id, list);
+        match &self.emulation {
+            Some(emulation) if is_long || !self.recv_path.is_enabled() => {
+                self.recv_path.set(emulation.post_recv(id, list, post)?);
+                Ok(())
+            }
+            _ => post(id, list),
         }
     }
 
     #[inline(always)]
-    fn post_recv(&self, id: u64, segments: &[Sge]) -> Result<()> {
-        if self.recv_path.takes(segments) {
-            self.builder.post_recv(id, segments)
-        } else {
-            self.post_recv_slow(id, segments)
-        }
+    fn try_post_send(
+        &self,
+        wr: SendWr<'_, Mw>,
+        record: impl FnOnce() -> Option<u64>,
+    ) -> Option<DirectPost> {
+        let is_direct = match wr.operation {
+            Operation::SendTo(to) => {
+                self.is_of_our_pd(to) && matches!(*wr.segments, [only] if only.length > 0)
+            }
+            Operation::Write(_) | Operation::Read(_) => self.rdma_path.takes(&wr.segments),
+            _ => self.send_path.takes(&wr.segments),
+        };
+        let id = if is_direct { record()? } else { return None };
+        Some(self.builder.try_post_send(self.builder.prepare(SendWr { id, ..wr })))
+    }
+
+    #[inline(always)]
+    fn try_post_recv(
+        &self,
+        segments: &[Sge],
+        record: impl FnOnce() -> Option<u64>,
+    ) -> Option<DirectPost> {
+        let id = if self.recv_path.takes(segments) { record()? } else { return None };
+        Some(self.builder.try_post_recv(id, segments))
+    }
+
+    fn explain(&self, refusal: Refusal) -> Result<()> {
+        self.builder.explain(refusal)
     }
 
     fn disconnect(&self) -> Flush {

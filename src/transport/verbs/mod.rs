@@ -238,7 +238,7 @@ fn errno_result(code: i32) -> io::Result<()> {
 
 /// For calls of libibverbs, which return the error number. Some drivers negate it, and some fail
 /// with -1 and `errno`.
-fn verbs_result(code: i32) -> io::Result<()> {
+pub(super) fn verbs_result(code: i32) -> io::Result<()> {
     match code {
         0 | -1 => errno_result(code),
         _ => Err(io::Error::from_raw_os_error(code.abs())),

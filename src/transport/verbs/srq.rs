@@ -1,6 +1,6 @@
 //! Shared receive queues.
 
-use std::{ffi::c_int, mem::MaybeUninit, ptr, sync::Arc};
+use std::{ffi::c_int, mem::MaybeUninit, ptr, slice, sync::Arc};
 
 use rdma_sys::*;
 use rustix_futex_sync::Mutex;
@@ -14,12 +14,14 @@ use super::{
     sgl::{RecvBounce, without_empty},
     shortage::lacking_locked,
     verbs_result,
-    wr::{recv_wr, refusal},
+    wr::recv_wr,
 };
 use crate::{
     error::{Error, Resource, Result, ensure},
     logging::ENDPOINT,
-    transport::{self, EventHandler, QueueCaps, Sge, SrqEvent, srq_room::SrqRoom},
+    transport::{
+        self, DirectPost, EventHandler, QueueCaps, Refusal, Sge, SrqEvent, srq_room::SrqRoom,
+    },
 };
 
 type PostSrqRecv =
@@ -90,28 +92,13 @@ impl Srq {
     }
 
     #[inline(always)]
-    fn post_to_device(&self, id: u64, segments: &[Sge]) -> Result<()> {
-        #[cold]
-        fn failure(code: c_int) -> Result<()> {
-            verbs_result(code).map_err(|cause| refusal(&cause))
-        }
+    fn post_to_device(&self, id: u64, segments: &[Sge]) -> DirectPost {
         let mut wr = recv_wr(id, segments, self.inner.pd.device.quirks.needs_one_sge);
         let mut bad_wr = MaybeUninit::uninit();
         // SAFETY: the SRQ is alive, and the verb copies the request and its list.
-        match unsafe { (self.post_srq_recv)(self.raw.get(), &mut wr, bad_wr.as_mut_ptr()) } {
-            0 => Ok(()),
-            code => failure(code),
-        }
-    }
-
-    #[inline(never)]
-    fn post_list(&self, id: u64, segments: &[Sge]) -> Result<()> {
-        let mut storage = Vec::new();
-        let list = without_empty(segments, &mut storage);
-        match self.bounce.as_ref().filter(|bounce| list.len() > bounce.max_sge) {
-            Some(bounce) => bounce.post(id, list, |id, list| self.post_to_device(id, list)),
-            None => self.post_to_device(id, list),
-        }
+        Refusal::check(unsafe {
+            (self.post_srq_recv)(self.raw.get(), &mut wr, bad_wr.as_mut_ptr())
+        })
     }
 
     fn modify(&self, mask: ibv_srq_attr_mask, mut attr: ibv_srq_attr) -> Result<()> {
@@ -130,12 +117,20 @@ impl Srq {
 const UNCHANGED: ibv_srq_attr = ibv_srq_attr { max_wr: 0, max_sge: 0, srq_limit: 0 };
 
 impl transport::Srq for Srq {
-    #[inline(always)]
     fn post(&self, id: u64, segments: &[Sge]) -> Result<()> {
-        match segments {
-            [only] if only.length > 0 => self.post_to_device(id, segments),
-            _ => self.post_list(id, segments),
+        let mut storage = Vec::new();
+        let list = without_empty(segments, &mut storage);
+        let post = |id, list: &[Sge]| self.post_to_device(id, list).map_err(Refusal::into_error);
+        match self.bounce.as_ref().filter(|bounce| list.len() > bounce.max_sge) {
+            Some(bounce) => bounce.post(id, list, post),
+            None => post(id, list),
         }
+    }
+
+    #[inline(always)]
+    fn try_post(&self, only: &Sge, record: impl FnOnce() -> Option<u64>) -> Option<DirectPost> {
+        let id = if only.length > 0 { record()? } else { return None };
+        Some(self.post_to_device(id, slice::from_ref(only)))
     }
 
     fn arm(&self, srq_limit: u32) -> Result<()> {

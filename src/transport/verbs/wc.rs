@@ -31,9 +31,14 @@ impl Wc for ibv_wc {
     }
 
     #[inline(always)]
+    fn has_succeeded(&self) -> bool {
+        self.status == IBV_WC_SUCCESS
+    }
+
+    #[inline(always)]
     fn written_immediate(&self) -> Option<u32> {
-        let is_one = self.status == IBV_WC_SUCCESS
-            && self.opcode == ibv_wc_opcode::IBV_WC_RECV_RDMA_WITH_IMM;
+        let is_one =
+            self.has_succeeded() && self.opcode == ibv_wc_opcode::IBV_WC_RECV_RDMA_WITH_IMM;
         // SAFETY: both members are 32 bits.
         is_one.then_some(unsafe { self.imm_data_invalidated_rkey_union.imm_data })
     }

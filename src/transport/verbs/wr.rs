@@ -11,11 +11,11 @@ use std::{
 use dapl_cm::ucm::Q_KEY;
 use rdma_sys::{ibv_wr_opcode::*, *};
 
-use super::{Raw, mw::Mw, qp::Qp, quirks::Quirks, sgl::Payload, verbs_result};
+use super::{Raw, mw::Mw, qp::Qp, quirks::Quirks, sgl::Payload};
 use crate::{
-    error::{Error, Param, Resource, Result},
+    error::{Error, Result},
     sys::{without_cancellation, without_sigpipe},
-    transport::{CompletionFlags, Operation, Remote, SendWr, Sge},
+    transport::{CompletionFlags, DirectPost, Operation, Refusal, Remote, SendWr, Sge},
 };
 
 // The caller's scatter list is passed to the driver as it is.
@@ -204,43 +204,33 @@ impl WrBuilder {
     }
 
     /// The list is within the device's limit, and has no empty segment.
-    #[inline(always)]
     pub fn post_send(&self, wr: WorkRequest<'_>) -> Result<()> {
-        self.checked(
-            #[inline(always)]
-            || self.ibv_post_send(wr),
-        )
+        self.try_post_send(wr).or_else(|refusal| self.explain(refusal))
     }
 
     /// The list is within the device's limit.
-    #[inline(always)]
     pub fn post_recv(&self, id: u64, segments: &[Sge]) -> Result<()> {
-        self.checked(
-            #[inline(always)]
-            || self.ibv_post_recv(id, segments),
-        )
+        self.try_post_recv(id, segments).or_else(|refusal| self.explain(refusal))
     }
 
     #[inline(always)]
-    fn checked(&self, post: impl FnOnce() -> c_int) -> Result<()> {
-        let on_stack = self;
-        match post() {
-            0 => Ok(()),
-            // SAFETY: it reads a local variable. The read is volatile so that no register has to be
-            // saved to keep `self` across the post.
-            code => Self::failure(code, unsafe { ptr::read_volatile(&on_stack) }),
-        }
+    pub fn try_post_send(&self, wr: WorkRequest<'_>) -> DirectPost {
+        Refusal::check(self.ibv_post_send(wr))
+    }
+
+    #[inline(always)]
+    pub fn try_post_recv(&self, id: u64, segments: &[Sge]) -> DirectPost {
+        Refusal::check(self.ibv_post_recv(id, segments))
     }
 
     /// Work that is refused because the connection is ending counts as posted, and will be flushed.
     /// Soft-iWARP says that with ENOTCONN, after it has queued the request.
     #[cold]
-    fn failure(code: c_int, builder: &Self) -> Result<()> {
-        verbs_result(code).or_else(|cause| {
-            let is_ending = cause.kind() == io::ErrorKind::NotConnected
-                || builder.qp.refuses_because_ended(&cause);
-            if is_ending { Ok(()) } else { Err(refusal(&cause)) }
-        })
+    pub fn explain(&self, refusal: Refusal) -> Result<()> {
+        let cause = refusal.cause();
+        let is_ending =
+            cause.kind() == io::ErrorKind::NotConnected || self.qp.refuses_because_ended(&cause);
+        if is_ending { Ok(()) } else { Err(Refusal::error_for(&cause)) }
     }
 
     #[inline(always)]
@@ -330,14 +320,5 @@ fn sg_list(segments: &[Sge], needs_one_sge: bool) -> (*mut ibv_sge, c_int) {
     match segments {
         [] => (EMPTY_SGES.as_ptr().cast_mut().cast(), needs_one_sge.into()),
         _ => (segments.as_ptr().cast_mut().cast(), segments.len() as c_int),
-    }
-}
-
-/// The error for a post that the driver has refused.
-pub fn refusal(cause: &io::Error) -> Error {
-    log::error!("the device refuses a work request: {cause}");
-    match cause.raw_os_error() {
-        Some(libc::EINVAL) => Error::Invalid(Param::Unnamed),
-        _ => Error::out_of(Resource::Qp),
     }
 }

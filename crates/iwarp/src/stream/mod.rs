@@ -53,9 +53,6 @@ pub trait StreamIo {
     /// Moves one receive of the SRQ into the empty `receives`, if there is one.
     fn take_from_srq(&self, receives: &mut WqeRing<u64>);
 
-    /// The last frame of something that the consumer may wait for is about to be placed.
-    fn note_message(&self) {}
-
     fn request_done(&self, id: u64, outcome: Outcome);
 
     fn receive_done(&self, id: u64, outcome: Outcome, length: u32, solicited: bool);
@@ -215,11 +212,6 @@ impl Stream {
         if !self.send_queue.has_output() {
             self.send_queue.queue_rtr(Rtr::Write);
         }
-    }
-
-    /// Acts as if the socket were full, until the next `transmit`.
-    pub fn postpone(&mut self) {
-        self.output.postpone();
     }
 
     /// Lets a responder send although no frame has come from the initiator.

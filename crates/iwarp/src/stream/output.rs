@@ -64,12 +64,6 @@ impl Output {
         self.error.take()
     }
 
-    pub fn postpone(&mut self) {
-        if self.state == State::Flowing && !self.held {
-            self.state = State::WantsWritable;
-        }
-    }
-
     pub fn take_staged(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.staged).bytes().into()
     }

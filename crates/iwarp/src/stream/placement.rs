@@ -170,9 +170,6 @@ impl<'a, H: StreamIo> Inbound<'a, H> {
         if frame.message == Message::Terminate {
             return Err(Box::new(End::Terminated(Terminate::parse(rest))));
         }
-        if frame.last && !matches!(frame.message, Message::ReadRequest { .. }) {
-            self.io.note_message();
-        }
         self.place(frame, frame.length - rest.len(), rest, TAIL)?;
         let (memory, io, is_rtr) = (self.memory(frame), self.io, self.is_rtr_send(frame));
         let state = &mut *self.placement;
