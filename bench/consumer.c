@@ -7,10 +7,13 @@
  *                                                     has allocated and that are resident
  *
  * poll and wait exchange sends. spin exchanges RDMA writes and watches the last byte, with no DAT
- * call meanwhile. IDLE more connections share the EVD and carry nothing. */
+ * call meanwhile. IDLE more connections share the EVD and carry nothing.
+ * If SERVER_NETNS names a file, the server half enters that network namespace. */
 #define _GNU_SOURCE
 #include <dat2/udat.h>
+#include <fcntl.h>
 #include <malloc.h>
+#include <netinet/in.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,8 +31,7 @@ static DAT_IA_HANDLE ia;
 static DAT_PZ_HANDLE pz;
 static DAT_EVD_HANDLE transfers, connections, requests;
 static DAT_EP_HANDLE ep;
-static DAT_IA_ADDRESS_PTR address;
-static DAT_CONN_QUAL qualifier;
+static struct { DAT_SOCK_ADDR6 address; DAT_CONN_QUAL qualifier; } server;
 static DAT_LMR_TRIPLET inbox, outbox;
 static DAT_RMR_TRIPLET own_inbox, peer_inbox;
 
@@ -56,7 +58,7 @@ static DAT_EVENT await(DAT_EVD_HANDLE evd, DAT_EVENT_NUMBER number) {
     return event;
 }
 
-/* The server tells the client its qualifier through `pipe_ends`. */
+/* The server tells the client where it listens through `pipe_ends`. */
 static void set_up(char *entry, size_t size, int count, int pipe_ends[2]) {
     DAT_EVD_HANDLE async = DAT_HANDLE_NULL;
     DAT_IA_ATTR attributes;
@@ -68,7 +70,6 @@ static void set_up(char *entry, size_t size, int count, int pipe_ends[2]) {
     memset(memory, 0, 2 * half);
     OK(dat_ia_open(entry, 8, &async, &ia));
     OK(dat_ia_query(ia, &async, DAT_IA_FIELD_ALL, &attributes, 0, NULL));
-    address = attributes.ia_address_ptr;
     OK(dat_pz_create(ia, &pz));
     OK(dat_evd_create(ia, 4 * DEPTH, NULL, DAT_EVD_DTO_FLAG, &transfers));
     OK(dat_evd_create(ia, 2 * count + 8, NULL, DAT_EVD_CONNECTION_FLAG, &connections));
@@ -81,10 +82,11 @@ static void set_up(char *entry, size_t size, int count, int pipe_ends[2]) {
     outbox = inbox;
     outbox.virtual_address += half;
     if (is_server) {
-        OK(dat_psp_create_any(ia, &qualifier, requests, DAT_PSP_CONSUMER_FLAG, &psp));
-        EXPECT(write(pipe_ends[1], &qualifier, sizeof qualifier) == sizeof qualifier);
+        memcpy(&server.address, attributes.ia_address_ptr, sizeof server.address);
+        OK(dat_psp_create_any(ia, &server.qualifier, requests, DAT_PSP_CONSUMER_FLAG, &psp));
+        EXPECT(write(pipe_ends[1], &server, sizeof server) == sizeof server);
     } else {
-        EXPECT(read(pipe_ends[0], &qualifier, sizeof qualifier) == sizeof qualifier);
+        EXPECT(read(pipe_ends[0], &server, sizeof server) == sizeof server);
     }
 }
 
@@ -101,8 +103,8 @@ static DAT_EP_HANDLE begin_connection(int depth) {
         memcpy(&peer_inbox, request.private_data, sizeof peer_inbox);
         OK(dat_cr_accept(cr, created, sizeof own_inbox, &own_inbox));
     } else {
-        OK(dat_ep_connect(created, address, qualifier, PATIENCE_US, sizeof own_inbox, &own_inbox,
-                          DAT_QOS_BEST_EFFORT, DAT_CONNECT_DEFAULT_FLAG));
+        OK(dat_ep_connect(created, (DAT_IA_ADDRESS_PTR)&server.address, server.qualifier, PATIENCE_US,
+                          sizeof own_inbox, &own_inbox, DAT_QOS_BEST_EFFORT, DAT_CONNECT_DEFAULT_FLAG));
     }
     return created;
 }
@@ -252,6 +254,8 @@ int main(int argc, char **argv) {
     EXPECT(eps && pipe(pipe_ends) == 0);
     is_server = fork() == 0;
     alarm(300);
+    if (is_server && getenv("SERVER_NETNS"))
+        EXPECT(setns(open(getenv("SERVER_NETNS"), O_RDONLY), CLONE_NEWNET) == 0);
     blocks = !strcmp(mode, "wait") || !strcmp(mode, "scale");
     if (strcmp(mode, "scale"))
         pin_to_processor(!is_server);

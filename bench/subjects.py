@@ -4,34 +4,46 @@ import os
 import re
 import socket
 import subprocess
+import tempfile
 import time
 from pathlib import Path
+
+from links import LOOPBACK, VETH, Link
 
 ROOT = Path(__file__).resolve().parent.parent
 LAB = ROOT / "tests/lab"
 WORK = ROOT / "target/bench"
 OURS = Path(os.environ.get("DAPL_TEST_LIBRARY", ROOT / "target/release/libdaplrs.so"))
 STOCK = "libdaplofa.so.2"
-TCP = "127.0.0.1 0 transport=tcp"
-SECONDS = 0.4
 # Each end of a timed exchange has a processor to itself, as Intel MPI arranges for its ranks.
 CPUS = sorted(os.sched_getaffinity(0))[:2]
 LIMIT_SECONDS = 300
 NUMBER = r"[0-9.]+"
+CONNECTIONS = 1000
+# The CCSD(T) energy of water.nw, in hartrees.
+WATER_ENERGY = -76.2432
 
 
 def prepare() -> None:
     WORK.mkdir(parents=True, exist_ok=True)
-    run(f"cc -O2 -Wall -Wextra -Werror {ROOT}/bench/consumer.c -ldat2 -o {WORK}/consumer")
-    entries = {"tcp": (OURS, TCP), "ours": (OURS, "roce0 0"), "stock": (STOCK, "roce0 0")}
+    mpich = "$(pkg-config --cflags-only-I mpich) -lmpich"
+    for name, libraries in {"consumer": "-ldat2", "setup": "-ldat2", "mpi": mpich}.items():
+        run(f"cc -O2 -Wall -Wextra -Werror {ROOT}/bench/{name}.c {libraries} -o {WORK}/{name}")
+    run(f"make -sC {ROOT} target/imitate-infiniband.so")
+    entries = {link.entry: (OURS, link.parameters) for link in (LOOPBACK, VETH)} | {
+        "ours-cma": (OURS, "roce0 0"),
+        "ours-scm": (OURS, "rxe0 1 cm=scm"),
+        "ours-ucm": (OURS, "rxe0 1 cm=ucm"),
+        "stock-cma": (STOCK, "roce0 0"),
+        "stock-scm": ("libdaploscm.so.2", "rxe0 1"),
+        "stock-ucm": ("libdaploucm.so.2", "rxe0 1"),
+    }
     lines = (
         f'{name} u2.0 nonthreadsafe default {library} dapl.2.0 "{parameters}" ""\n'
         for name, (library, parameters) in entries.items()
     )
     (WORK / "dat.conf").write_text("".join(lines))
-    os.environ.update(
-        DAT_OVERRIDE=str(WORK / "dat.conf"), UCX_TLS="tcp", UCX_NET_DEVICES="lo", FI_TCP_IFACE="lo"
-    )
+    os.environ.update(DAT_OVERRIDE=str(WORK / "dat.conf"), UCX_TLS="tcp")
 
 
 def run(command: str) -> str:
@@ -50,13 +62,19 @@ def read(pattern: str, output: str) -> float:
     return float(found[1])
 
 
-def is_listening(port: int) -> bool:
-    tables = (Path("/proc/net", name).read_text() for name in ("tcp", "tcp6"))
+def is_listening(pid: int, port: int) -> bool:
+    """Whether anything listens in the network namespace of that process."""
+    tables = (Path(f"/proc/{pid}/net", name).read_text() for name in ("tcp", "tcp6"))
     return any(re.search(rf":{port:04X} 0+:0000 0A", table) for table in tables)
 
 
 def against(
-    server: str, client: str, port: int | None = None, ends: bool = True, pinned: bool = True
+    server: str,
+    client: str,
+    link: Link = LOOPBACK,
+    port: int | None = None,
+    ends: bool = True,
+    pinned: bool = True,
 ) -> str:
     """Run two commands, in which {port} stands for a free port, and return the client's output."""
     if port is None:
@@ -64,12 +82,12 @@ def against(
             port = probe.getsockname()[1]
     quiet = subprocess.DEVNULL
     first, second = (f"taskset -c {cpu} " if pinned else "" for cpu in CPUS)
-    words = (first + server).format(port=port).split()
+    words = (link.enter(1) + first + server).format(port=port).split()
     with subprocess.Popen(words, stdout=quiet, stderr=quiet) as process:
         try:
-            while not is_listening(port) and process.poll() is None:
-                time.sleep(0.02)
-            output = run((second + client).format(port=port))
+            while process.poll() is None and not is_listening(process.pid, port):
+                time.sleep(0.005)
+            output = run((link.enter(0) + second + client).format(port=port))
             if ends:
                 process.wait(LIMIT_SECONDS)
             return output
@@ -77,9 +95,23 @@ def against(
             process.kill()
 
 
-def consumer(mode: str, size: int = 8, count: int = 0, entry: str = "tcp") -> list[float]:
-    output = run(f"{WORK}/consumer {entry} {mode} {size} {SECONDS} {count}")
+def numbers(output: str) -> list[float]:
     return [float(word) for word in output.split()]
+
+
+def consumer(
+    mode: str, size: int = 8, count: int = 0, on: Link | str = LOOPBACK, seconds: float = 0.4
+) -> list[float]:
+    """`on` is a link, or an entry in the guest."""
+    arguments = f"{mode} {size} {seconds} {count}"
+    if isinstance(on, str):
+        return numbers(run(f"{WORK}/consumer {on} {arguments}"))
+    start = f"SERVER_NETNS={on.namespaces[1]} {on.enter(0)}"
+    return numbers(run(f"{start}{WORK}/consumer {on.entry} {arguments}"))
+
+
+def setup(entry: str, arguments: str) -> float:
+    return float(run(f"{WORK}/setup {entry} {arguments}"))
 
 
 def sockperf() -> float:
@@ -89,37 +121,56 @@ def sockperf() -> float:
     return read(rf"Latency is ({NUMBER})", output)
 
 
-def ucx(test: str, size: int, count: int) -> list[float]:
+def ucx(test: str, size: int, count: int, link: Link = LOOPBACK) -> list[float]:
     """The columns of its last line: iterations, three latencies, two bandwidths, two rates."""
-    client = f"ucx_perftest 127.0.0.1 -p {{port}} -t {test} -s {size} -n {count} -w {count // 10}"
-    [line] = re.findall(r"^Final:(.*)", against("ucx_perftest -p {port}", client), re.MULTILINE)
-    return [float(word) for word in line.split()]
+    server = f"env UCX_NET_DEVICES={link.interface} ucx_perftest -p {{port}}"
+    client = f"{server} {link.server_address} -t {test} -s {size} -n {count} -w {count // 10}"
+    [line] = re.findall(r"^Final:(.*)", against(server, client, link), re.MULTILINE)
+    return numbers(line)
 
 
-def libfabric(size: int, count: int) -> float:
+def libfabric(size: int, count: int, link: Link) -> float:
     """Half a round trip in microseconds."""
-    command = f"fi_pingpong -p tcp -e msg -S {size} -I {count}"
-    output = against(f"{command} -B {{port}}", f"{command} -P {{port}} 127.0.0.1")
-    return float(output.split()[-2])
+    command = f"env FI_TCP_IFACE={link.interface} fi_pingpong -p tcp -e msg -S {size} -I {count}"
+    client = f"{command} -P {{port}} {link.server_address}"
+    return float(against(f"{command} -B {{port}}", client, link).split()[-2])
 
 
-def mpi(fabric: str, size: int, count: int) -> float:
-    """IMB-MPI1 PingPong's half round trip in microseconds."""
-    (WORK / "lengths").write_text(f"{size}\n")
-    benchmark = f"IMB-MPI1 PingPong -msglen {WORK}/lengths -iter {count},100000"
-    output = run(f"I_MPI_FABRICS={fabric} {LAB}/mpi-run {OURS} '{TCP}' 2 {benchmark}")
-    return read(rf"^ +{size} +\d+ +({NUMBER})", output)
+def mpi_run(fabric: str, link: Link, program: str) -> str:
+    """Two ranks on Intel MPI. The fabric is tcp, or dapl with the settings of `dtest-rs env`."""
+    env = f'eval "$({ROOT}/target/release/dtest-rs env --intel-mpi -P tcp)" && unset LD_PRELOAD && '
+    settings = f"I_MPI_FABRICS={fabric} I_MPI_TCP_NETMASK={link.interface}"
+    client, server = link.namespaces
+    enter = f"""sh -c '[ $PMI_RANK = 0 ] && n={client} || n={server}; exec nsenter -n$n "$@"' -"""
+    job = f"{settings} {LAB}/mpi-run {OURS} '{link.parameters}' 2 {enter} {program}"
+    return run(env + job if fabric == "dapl" else job)
+
+
+def mpi(fabric: str, link: Link, mode: str, sizes: list[int]) -> list[float]:
+    """Microseconds for each size."""
+    return numbers(mpi_run(fabric, link, f"{WORK}/mpi {mode} {' '.join(map(str, sizes))}"))
+
+
+def nwchem(fabric: str) -> float:
+    """Seconds for water.nw, without the start of MPI."""
+    with tempfile.TemporaryDirectory() as folder:
+        output = mpi_run(fabric, LOOPBACK, f"env -C {folder} nwchem.mpich {ROOT}/bench/water.nw")
+    energy = read(rf"Total CCSD\(T\) energy: +(-{NUMBER})", output)
+    if abs(energy - WATER_ENERGY) > 1e-4:
+        raise SystemExit(f"NWChem on {fabric} gave the energy {energy}")
+    return read(rf"Total times +cpu: +{NUMBER}s +wall: +({NUMBER})s", output)
 
 
 def dtestcm(entry: str) -> list[float]:
     """Connections a second, and the microseconds for each that it takes from then to its end.
 
-    Only in the guest.
+    Only in the guest. The stock ucm needs LIDs, so both providers' ucm run on the imitation.
     """
-    command = f"dtestcm -P {entry} -c 500 -w"
+    preload = f"LD_PRELOAD={ROOT}/target/imitate-infiniband.so" if entry.endswith("ucm") else ""
+    command = f"env {preload} stdbuf -oL dtestcm -P {entry} -c {CONNECTIONS} -w"
     stamp = 'while read -r line; do echo "$EPOCHREALTIME $line"; done'
-    client = f"stdbuf -oL {command} -h 192.0.2.1 | bash -c '{stamp}'"
+    client = f"{command} -h 192.0.2.1 | bash -c '{stamp}'"
     output = against(command, client, port=15828, pinned=False)
-    connected = read(rf"^({NUMBER}) ALL 500 CONNECTED", output)
+    connected = read(rf"^({NUMBER}) ALL {CONNECTIONS} CONNECTED", output)
     ended = read(rf"^({NUMBER}) DAPL Connection Test Complete", output)
-    return [read(rf"CPS +({NUMBER})", output), (ended - connected) / 500 * 1e6]
+    return [read(rf"CPS +({NUMBER})", output), (ended - connected) / CONNECTIONS * 1e6]

@@ -65,7 +65,7 @@ impl<T: Transport> SrqInner<T> {
         ensure(segments.len() <= self.caps.segments as usize, Error::Invalid(Param::SegmentCount))?;
         ensure(!self.failed, Error::InvalidState(Conflict::SrqFailed))?;
         let id = self.slots.record(cookie).ok_or(Error::out_of(Resource::Srq))?;
-        self.queue.post(id.into(), segments).inspect_err(|_| _ = self.slots.finish(id))
+        self.queue.post(id.into(), segments).inspect_err(|_| self.slots.retract(id))
     }
 
     fn set_depth(&mut self, depth: u32) -> Result<()> {
@@ -147,7 +147,7 @@ impl<T: Transport> Srq<T> {
             id = slots.record(cookie)?;
             Some(id.into())
         })?;
-        Some(posted.inspect_err(|_| _ = slots.finish(id)))
+        Some(posted.inspect_err(|_| slots.retract(id)))
     }
 
     pub fn query(&self) -> Result<SrqInfo> {

@@ -19,23 +19,24 @@ use crate::{
 };
 
 /// # Safety
-/// `list` holds the count, the segments, the address handle, the cookie and the flags.
+/// `to` is as [`destination`] requires.
 #[inline(always)]
-pub unsafe fn send_arguments(ep: DAT_EP_HANDLE, list: &VaList) -> (RawPost, Result<Destination>) {
+pub unsafe fn send_arguments(
+    ep: DAT_EP_HANDLE,
+    [count, segments, to, cookie, flags]: [u64; 5],
+) -> (RawPost, Result<Destination>) {
     // SAFETY: the caller's promise.
-    unsafe {
-        let [count, segments, to, cookie, flags] = list.peek();
-        (RawPost::from_words(ep, [count, segments, cookie, flags]), destination(pointer(to)))
-    }
+    let destination = unsafe { destination(pointer(to)) };
+    (RawPost::from_words(ep, [count, segments, cookie, flags]), destination)
 }
 
 /// # Safety
-/// As for [`send_arguments`].
-pub unsafe fn post_send<T: Transport>(ep: DAT_EP_HANDLE, list: &VaList) -> Result<()> {
+/// `list` holds the count, the segments, the address handle, the cookie and the flags.
+pub unsafe fn post_send<T: Transport>(ep: DAT_EP_HANDLE, list: &mut VaList) -> Result<()> {
+    datagram_ep::<T>(ep)?;
     // SAFETY: the caller's promise.
     unsafe {
-        datagram_ep::<T>(ep)?;
-        let (post, to) = send_arguments(ep, list);
+        let (post, to) = send_arguments(ep, list.words());
         post.request::<T>(to.map(Dto::SendTo))
     }
 }

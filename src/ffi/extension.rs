@@ -65,9 +65,8 @@ unsafe extern "C" fn direct_datagram<T: Transport, const THREAD_SAFE: bool>(
 ) -> DAT_RETURN {
     // SAFETY: as for `general`.
     unsafe {
-        let (post, to) = datagram::send_arguments(ep, &*list.cast());
-        if post.count == 1
-            && let Ok(to) = to
+        if let Some(words) = (*list.cast::<VaList>()).peek()
+            && let (post @ RawPost { count: 1, .. }, Ok(to)) = datagram::send_arguments(ep, words)
             && let Some(code) = post.direct_request::<T>(Entry::of(THREAD_SAFE), Dto::SendTo(to))
         {
             return code;
@@ -84,8 +83,8 @@ unsafe extern "C" fn direct_immediate<T: Transport, const THREAD_SAFE: bool>(
 ) -> DAT_RETURN {
     // SAFETY: as for `general`.
     unsafe {
-        let (post, at, immediate) = immediate_arguments(ep, &*list.cast());
-        if post.count == 1
+        if let Some(words) = (*list.cast::<VaList>()).peek()
+            && let (post @ RawPost { count: 1, .. }, at, immediate) = immediate_arguments(ep, words)
             && let Some(at) = at.as_ref()
             && let dto = Dto::WriteImmediate(remote_buffer(at), immediate)
             && let Some(code) = post.direct_request::<T>(Entry::of(THREAD_SAFE), dto)
@@ -96,15 +95,11 @@ unsafe extern "C" fn direct_immediate<T: Transport, const THREAD_SAFE: bool>(
     }
 }
 
-/// # Safety
-/// `list` holds the count, the segments, the cookie, the remote triplet, the immediate and the flags.
 #[inline(always)]
-unsafe fn immediate_arguments(
+fn immediate_arguments(
     ep: DAT_EP_HANDLE,
-    list: &VaList,
+    [count, segments, cookie, at, immediate, flags]: [u64; 6],
 ) -> (RawPost, *const DAT_RMR_TRIPLET, u32) {
-    // SAFETY: the caller's promise.
-    let [count, segments, cookie, at, immediate, flags] = unsafe { list.peek() };
     (RawPost::from_words(ep, [count, segments, cookie, flags]), pointer(at), immediate as u32)
 }
 
@@ -128,7 +123,7 @@ unsafe extern "C" fn general<T: Transport>(
                 post_atomic::<T>(handle, list, |at| Dto::CompareSwap { at, expected, new })
             }
             DAT_IB_RDMA_WRITE_IMMED_OP => {
-                let (post, at, immediate) = immediate_arguments(handle, list);
+                let (post, at, immediate) = immediate_arguments(handle, list.words());
                 // With no segments, the stock provider does not look at the remote buffer.
                 let at = remote(if post.count == 0 { std::ptr::null() } else { at }, post.count);
                 post.request::<T>(at.map(|at| Dto::WriteImmediate(at, immediate)))

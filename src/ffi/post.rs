@@ -192,16 +192,13 @@ macro_rules! post {
                 let $entry = Entry::of(THREAD_SAFE);
                 $direct.unwrap_or_else(|| go_on!(general($raw $(, $target)?)))
             });
-            step!(#[inline(never)] single($raw $(, $target)?) {
-                let ($entry, $raw) = (Entry::of(THREAD_SAFE), RawPost { count: 1, ..$raw });
-                $direct.unwrap_or_else(|| go_on!(general($raw $(, $target)?)))
-            });
             step!(#[inline(never)] general($raw $(, $target)?) guarded($signature, || $general));
 
-            match $raw.count {
-                1 => go_on!(single($raw $(, $target)?)),
-                _ => go_on!(list($raw $(, $target)?)),
+            if $raw.count != 1 {
+                return go_on!(list($raw $(, $target)?));
             }
+            let ($entry, $raw) = (Entry::of(THREAD_SAFE), RawPost { count: 1, ..$raw });
+            $direct.unwrap_or_else(|| go_on!(general($raw $(, $target)?)))
         });
     };
 }

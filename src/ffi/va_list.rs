@@ -5,8 +5,6 @@
 
 use std::ptr;
 
-use crate::error::rarely;
-
 const WORD: usize = 8;
 /// `general_offset` at the start of `dat_extension_op`'s list.
 #[cfg(target_arch = "x86_64")]
@@ -66,24 +64,30 @@ impl VaList {
         unsafe { place.read() }
     }
 
-    /// The next `N` arguments, without consuming them.
+    /// # Safety
+    /// The list has `N` more arguments.
+    #[inline(always)]
+    pub unsafe fn words<const N: usize>(&mut self) -> [u64; N] {
+        let mut words = [0; N];
+        for word in &mut words {
+            // SAFETY: the caller's promise.
+            *word = unsafe { self.word() };
+        }
+        words
+    }
+
+    /// Like [`Self::words`] without consuming them, if the list is as `dat_extension_op` starts it. The
+    /// compiler then knows where each argument is.
     ///
     /// # Safety
     /// The list has `N` more arguments.
     #[inline(always)]
-    pub unsafe fn peek<const N: usize>(&self) -> [u64; N] {
-        // SAFETY: the caller's promise.
-        let read = |mut list: Self| {
-            [(); N].map(
-                #[inline(always)]
-                |()| unsafe { list.word() },
-            )
-        };
-        // With the usual offset as a constant, the compiler knows where each argument is.
-        match self.general_offset {
-            AFTER_TWO_ARGUMENTS => read(Self { general_offset: AFTER_TWO_ARGUMENTS, ..*self }),
-            _ => rarely(read(Self { ..*self })),
+    pub unsafe fn peek<const N: usize>(&self) -> Option<[u64; N]> {
+        if self.general_offset != AFTER_TWO_ARGUMENTS {
+            return None;
         }
+        // SAFETY: the caller's promise.
+        Some(unsafe { Self { general_offset: AFTER_TWO_ARGUMENTS, ..*self }.words() })
     }
 
     /// An `int` or an enum. The upper half of its word is undefined.

@@ -22,7 +22,7 @@ tests![
     query_reports_the_remote_port,
     a_queue_is_as_deep_as_asked_or_is_not_created,
     data_arrives_while_the_consumer_only_watches_its_last_byte,
-    a_long_rally_of_watched_writes_may_fall_silent_and_resume,
+    a_long_exchange_of_watched_writes_may_fall_silent_and_resume,
     empty_lists_null_outputs_and_double_registration_work,
     a_full_send_queue_takes_work_again_after_one_completion,
     both_ends_disconnect_abruptly_and_neither_is_broken,
@@ -247,9 +247,8 @@ fn data_arrives_while_the_consumer_only_watches_its_last_byte() {
     }
 }
 
-/// MPI libraries. On tcp, posts come to stay for their answers here. Such a post must return when no
-/// answer comes, and what arrives after it must land with no further call.
-fn a_long_rally_of_watched_writes_may_fall_silent_and_resume() {
+/// MPI libraries. What arrives after a silence must land with no further call.
+fn a_long_exchange_of_watched_writes_may_fall_silent_and_resume() {
     let (client, server) = pair();
     let sides = [&client, &server];
     let rounds = fabric().pick(2000, 50, 50);

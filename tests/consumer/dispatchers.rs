@@ -13,7 +13,42 @@ tests![
     a_short_evd_loses_no_completion_of_many_endpoints,
     overflow_is_reported_once_and_loses_nothing,
     an_evd_in_use_cannot_be_freed,
+    an_endpoint_with_three_evds_takes_two_descriptors_until_a_wait,
+    waits_and_dequeues_may_alternate_and_each_wait_counts_what_is_left,
 ];
+
+fn an_endpoint_with_three_evds_takes_two_descriptors_until_a_wait() {
+    let ia = Ia::open();
+    let _first = ia.side();
+    let before = Footprint::now().descriptors;
+    let _sides = [(); 10].map(|()| ia.side());
+    assert!(Footprint::now().descriptors <= before + 2 * 10);
+}
+
+/// The provider polls 32 completions at a time.
+fn waits_and_dequeues_may_alternate_and_each_wait_counts_what_is_left() {
+    const COUNT: u64 = 50;
+    let (client, server) = pair_with(|it| (it.max_recv_dtos, it.max_request_dtos) = (64, 64));
+    let bytes = client.buffer.at(0..8);
+    for dequeued in [0, 1, 31, 33] {
+        for id in 0..COUNT {
+            server.ep.recv(server.buffer.at(0..8), id).ok();
+            client.ep.post(Dto::Send, bytes, id, DAT_COMPLETION_SUPPRESS_FLAG).ok();
+        }
+        // The read is answered after every send has been received.
+        client.ep.post(Dto::Read(server.buffer.remote(8..16)), client.buffer.at(8..16), 0, 0).ok();
+        client.requests.completes(0, 8);
+        for id in 0..COUNT {
+            if id < dequeued || id % 7 == 6 {
+                assert_eq!(server.receives.dequeue().unwrap().cookie(), id);
+                continue;
+            }
+            let (event, left) = server.receives.wait(TIMEOUT, 1);
+            assert_eq!((event.unwrap().cookie(), left as u64), (id, COUNT - 1 - id));
+        }
+        server.receives.is_drained();
+    }
+}
 
 fn query_gives_what_was_created() {
     let ia = Ia::open();

@@ -1,6 +1,9 @@
 //! Running out of a resource at every step of a consumer's life.
 
-use std::time::Duration;
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 use support::*;
 
@@ -13,6 +16,7 @@ use crate::{
 
 tests![
     without_descriptors_each_call_is_refused_and_then_works,
+    without_descriptors_an_evds_first_wait_is_still_woken,
     without_memory_each_call_is_refused_and_then_works,
     without_memory_a_deep_queue_is_still_flushed,
     without_memory_a_queue_that_nobody_empties_refuses_posts,
@@ -140,6 +144,24 @@ impl<S: Scarce> Squeeze<S> {
 fn without_descriptors_each_call_is_refused_and_then_works() {
     let on_tcp = ["open", "cno", "evd", "listen", "connect"];
     Squeeze::live_without(Descriptors::default(), &on_tcp[..fabric().pick(5, 3, 3)]);
+}
+
+fn without_descriptors_an_evds_first_wait_is_still_woken() {
+    let ia = Ia::open();
+    let mut descriptors = Descriptors::default();
+    for flags in [DAT_EVD_SOFTWARE_FLAG, DAT_EVD_SOFTWARE_FLAG | DAT_EVD_DTO_FLAG] {
+        let evd = ia.evd(4, flags);
+        descriptors.take_all();
+        thread::scope(|scope| {
+            let waiter = scope.spawn(move || evd.wait(TIMEOUT, 1).0.map(drop));
+            eventually(|| evd.dequeue().is_err_and(|it| it.kind() == DAT_INVALID_STATE));
+            let start = Instant::now();
+            evd.post(1).ok();
+            waiter.join().unwrap().unwrap();
+            assert!(start.elapsed() < TIMEOUT / 2, "only its timeout has ended the wait");
+        });
+        descriptors.give_all();
+    }
 }
 
 fn without_memory_each_call_is_refused_and_then_works() {

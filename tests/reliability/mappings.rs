@@ -11,6 +11,7 @@ use support::*;
 tests![
     registration_works_after_the_main_thread_has_exited,
     a_mapping_past_the_end_of_its_file_is_refused,
+    one_page_without_the_right_is_found_wherever_it_lies,
 ];
 
 /// From now on `PROCMAP_QUERY` fails in this thread, as it does before Linux 6.11.
@@ -56,6 +57,32 @@ fn registration_works_after_the_main_thread_has_exited() {
         unsafe { libc::syscall(libc::SYS_exit, 0) };
     });
     assert!(runner::wait_for(child).1.success());
+}
+
+fn one_page_without_the_right_is_found_wherever_it_lies() {
+    const PAGES: usize = 5;
+    // SAFETY: it has no preconditions.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let (ia, bytes) = (Ia::open(), pattern(1, PAGES * page));
+    let buffer = ia.buffer(bytes.len());
+    buffer.put(0, &bytes);
+    ok!(dat_lmr_free(*buffer.lmr));
+    let register = |rights| ia.register(buffer.address + 1, bytes.len() - 2, rights).map(drop);
+    let reading = DAT_MEM_PRIV_LOCAL_READ_FLAG | DAT_MEM_PRIV_REMOTE_READ_FLAG;
+    on_new_and_old_kernels(|| {
+        for odd in (0..PAGES).map(|index| buffer.address as usize + index * page) {
+            // SAFETY: no reference points into the page.
+            let protect = |rights| assert_eq!(unsafe { libc::mprotect(odd as _, page, rights) }, 0);
+            protect(libc::PROT_NONE);
+            register(reading).unwrap_err().is(DAT_INVALID_PARAMETER);
+            protect(libc::PROT_READ);
+            register(DAT_MEM_PRIV_ALL_FLAG).unwrap_err().is(DAT_INVALID_PARAMETER);
+            register(reading).unwrap();
+            protect(libc::PROT_READ | libc::PROT_WRITE);
+            register(DAT_MEM_PRIV_ALL_FLAG).unwrap();
+        }
+        buffer.holds(0, &bytes);
+    });
 }
 
 fn a_mapping_past_the_end_of_its_file_is_refused() {

@@ -1,6 +1,7 @@
 //! Builds `ibv_send_wr` and `ibv_recv_wr` from the seam's requests, and posts them.
 
 use std::{
+    array,
     ffi::c_int,
     io,
     mem::{MaybeUninit, offset_of},
@@ -99,9 +100,8 @@ pub struct WrBuilder {
 #[derive(Clone)]
 struct FlagTables {
     reads: [u8; 16],
-    /// For sends and writes that are short enough to go inline.
-    short: [u8; 16],
-    others: [u8; 16],
+    /// The second of each pair is for sends and writes that are short enough to go inline.
+    others: [[u8; 2]; 16],
 }
 
 /// Which requests get `IBV_SEND_SIGNALED`.
@@ -117,19 +117,22 @@ impl FlagTables {
         let signals_all = signalling == Signalling::Always;
         // With `misorders_reads`, the emulation does the fencing.
         let passes_fence = !quirks.misorders_reads;
-        let table = |is_read: bool, is_short: bool| {
-            std::array::from_fn(|bits| {
-                let flags = CompletionFlags(bits as u32);
-                let chosen = [
-                    (flags.signalled() || signals_all, ibv_send_flags::IBV_SEND_SIGNALED),
-                    (flags.solicited() && !is_read, ibv_send_flags::IBV_SEND_SOLICITED),
-                    (flags.fenced() && passes_fence, ibv_send_flags::IBV_SEND_FENCE),
-                    (is_short && flags.allow_inline(), ibv_send_flags::IBV_SEND_INLINE),
-                ];
-                chosen.iter().filter(|(on, _)| *on).map(|(_, flag)| flag.0 as u8).sum()
-            })
+        let entry = |bits: usize, is_read: bool, is_short: bool| {
+            let flags = CompletionFlags(bits as u32);
+            let chosen = [
+                (flags.signalled() || signals_all, ibv_send_flags::IBV_SEND_SIGNALED),
+                (flags.solicited() && !is_read, ibv_send_flags::IBV_SEND_SOLICITED),
+                (flags.fenced() && passes_fence, ibv_send_flags::IBV_SEND_FENCE),
+                (is_short && flags.allow_inline(), ibv_send_flags::IBV_SEND_INLINE),
+            ];
+            chosen.iter().filter(|(on, _)| *on).map(|(_, flag)| flag.0 as u8).sum()
         };
-        Self { reads: table(true, false), short: table(false, true), others: table(false, false) }
+        Self {
+            reads: array::from_fn(|bits| entry(bits, true, false)),
+            others: array::from_fn(|bits| {
+                [false, true].map(|is_short| entry(bits, false, is_short))
+            }),
+        }
     }
 }
 
@@ -195,12 +198,11 @@ impl WrBuilder {
 
     #[inline(always)]
     fn send_flags(&self, wr: &WorkRequest<'_>) -> u32 {
-        let table = match wr.operation {
-            Operation::Read(_) => &self.flags.reads,
-            _ if wr.payload.may_inline() => &self.flags.short,
-            _ => &self.flags.others,
-        };
-        table[wr.flags.0 as usize % 16].into()
+        let bits = wr.flags.0 as usize % 16;
+        u32::from(match wr.operation {
+            Operation::Read(_) => self.flags.reads[bits],
+            _ => self.flags.others.as_flattened()[2 * bits + usize::from(wr.payload.may_inline())],
+        })
     }
 
     /// The list is within the device's limit, and has no empty segment.
