@@ -18,16 +18,12 @@ use crate::{
     transport::{Destination, Transport},
 };
 
-/// # Safety
-/// `to` is as [`destination`] requires.
 #[inline(always)]
-pub unsafe fn send_arguments(
+pub fn send_arguments(
     ep: DAT_EP_HANDLE,
     [count, segments, to, cookie, flags]: [u64; 5],
-) -> (RawPost, Result<Destination>) {
-    // SAFETY: the caller's promise.
-    let destination = unsafe { destination(pointer(to)) };
-    (RawPost::from_words(ep, [count, segments, cookie, flags]), destination)
+) -> (RawPost, *const DAT_IB_ADDR_HANDLE) {
+    (RawPost::from_words(ep, [count, segments, cookie, flags]), pointer(to))
 }
 
 /// # Safety
@@ -37,7 +33,7 @@ pub unsafe fn post_send<T: Transport>(ep: DAT_EP_HANDLE, list: &mut VaList) -> R
     // SAFETY: the caller's promise.
     unsafe {
         let (post, to) = send_arguments(ep, list.words());
-        post.request::<T>(to.map(Dto::SendTo))
+        post.request::<T>(destination(to).map(Dto::SendTo))
     }
 }
 
@@ -71,7 +67,7 @@ pub unsafe fn free_handle<T: Transport>(ep: DAT_EP_HANDLE, list: &mut VaList) ->
 /// # Safety
 /// `handle` is null, or a copy of one from an event whose protection zone has not been freed.
 #[inline(always)]
-unsafe fn destination(handle: *const DAT_IB_ADDR_HANDLE) -> Result<Destination> {
+pub unsafe fn destination(handle: *const DAT_IB_ADDR_HANDLE) -> Result<Destination> {
     // SAFETY: the caller's promise.
     unsafe {
         let handle = handle.as_ref().filter(|handle| !handle.ah.is_null());

@@ -66,8 +66,11 @@ unsafe extern "C" fn direct_datagram<T: Transport, const THREAD_SAFE: bool>(
     // SAFETY: as for `general`.
     unsafe {
         if let Some(words) = (*list.cast::<VaList>()).peek()
-            && let (post @ RawPost { count: 1, .. }, Ok(to)) = datagram::send_arguments(ep, words)
-            && let Some(code) = post.direct_request::<T>(Entry::of(THREAD_SAFE), Dto::SendTo(to))
+            && let (post @ RawPost { count: 1, .. }, to) = datagram::send_arguments(ep, words)
+            && let Some(code) = post.direct_request::<T>(Entry::of(THREAD_SAFE), |queue| {
+                // An adapter without UD answers before it follows any argument.
+                queue.features.datagrams.then(|| datagram::destination(to).ok())?.map(Dto::SendTo)
+            })
         {
             return code;
         }
@@ -85,9 +88,9 @@ unsafe extern "C" fn direct_immediate<T: Transport, const THREAD_SAFE: bool>(
     unsafe {
         if let Some(words) = (*list.cast::<VaList>()).peek()
             && let (post @ RawPost { count: 1, .. }, at, immediate) = immediate_arguments(ep, words)
-            && let Some(at) = at.as_ref()
-            && let dto = Dto::WriteImmediate(remote_buffer(at), immediate)
-            && let Some(code) = post.direct_request::<T>(Entry::of(THREAD_SAFE), dto)
+            && let Some(code) = post.direct_request::<T>(Entry::of(THREAD_SAFE), |_| {
+                Some(Dto::WriteImmediate(remote_buffer(at.as_ref()?), immediate))
+            })
         {
             return code;
         }

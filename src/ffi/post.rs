@@ -71,14 +71,18 @@ impl RawPost {
         Some(conclude(queue.try_post_recv(self.with(segments))?, queue))
     }
 
-    /// `None` leaves the request to [`Self::request`].
+    /// `None` leaves the request to [`Self::request`]. `dto` is called once the gate is entered.
     #[inline(always)]
-    pub unsafe fn direct_request<T: Transport>(self, entry: Entry, dto: Dto) -> Option<DAT_RETURN> {
+    pub unsafe fn direct_request<T: Transport>(
+        self,
+        entry: Entry,
+        dto: impl FnOnce(&WorkQueue<T>) -> Option<Dto>,
+    ) -> Option<DAT_RETURN> {
         // SAFETY: the caller's promise. The consumer's segments name its own memory.
         let (segments, queue) = unsafe {
             (Sgl::new(self.list()?), Ep::<T>::enter_requests(Handle::trust(self.ep), entry)?)
         };
-        Some(conclude(queue.try_post_dto(dto, self.with(segments))?, queue))
+        Some(conclude(queue.try_post_dto(dto(&queue)?, self.with(segments))?, queue))
     }
 
     unsafe fn receive<T: Transport>(self) -> Result<()> {
@@ -211,25 +215,19 @@ post! {
 
 post! {
     ep_post_send(raw), POST,
-    direct: |entry| raw.direct_request::<T>(entry, Dto::Send),
+    direct: |entry| raw.direct_request::<T>(entry, |_| Some(Dto::Send)),
     general: raw.request::<T>(Ok(Dto::Send)),
 }
 
 post! {
     ep_post_rdma_write(raw, at), RDMA_POST,
-    direct: |entry| match at.as_ref() {
-        Some(at) => raw.direct_request::<T>(entry, Dto::Write(remote_buffer(at))),
-        None => None,
-    },
+    direct: |entry| raw.direct_request::<T>(entry, |_| at.as_ref().map(remote_buffer).map(Dto::Write)),
     general: raw.request::<T>(remote(at, raw.count).map(Dto::Write)),
 }
 
 post! {
     ep_post_rdma_read(raw, at), RDMA_POST,
-    direct: |entry| match at.as_ref() {
-        Some(at) => raw.direct_request::<T>(entry, Dto::Read(remote_buffer(at))),
-        None => None,
-    },
+    direct: |entry| raw.direct_request::<T>(entry, |_| at.as_ref().map(remote_buffer).map(Dto::Read)),
     general: raw.request::<T>(remote(at, raw.count).map(Dto::Read)),
 }
 

@@ -180,44 +180,34 @@ fn it_shows_errors_and_events_that_were_not_logged() {
     assert_eq!(log(), "");
 }
 
-/// A signal handler that does not return stops a polling thread, sooner or later inside its poll.
+/// A dequeue writes a completion under the EVD's lock. Here that faults, and the handler does not return.
 fn it_answers_while_a_thread_hangs_with_a_lock() {
     static HANGS: AtomicBool = AtomicBool::new(false);
-    static POLLER: AtomicI32 = AtomicI32::new(0);
     extern "C" fn hang(_: i32) {
+        HANGS.store(true, SeqCst);
         while HANGS.load(SeqCst) {
             // Not `thread::sleep`, which is a cancellation point.
             _ = rustix::thread::nanosleep(&Duration::from_millis(1).try_into().unwrap());
         }
     }
-    let (client, _server) = pair();
-    let (evd, is_done) = (client.receives, AtomicBool::new(false));
-    let found = thread::scope(|scope| {
-        scope.spawn(|| {
-            // SAFETY: the handler only loads and sleeps.
-            unsafe { libc::signal(libc::SIGUSR2, hang as *const () as usize) };
-            POLLER.store(rustix::thread::gettid().as_raw_pid(), SeqCst);
-            while !is_done.load(SeqCst) {
-                assert!(evd.dequeue().is_err());
-            }
-        });
-        eventually(|| POLLER.load(SeqCst) != 0);
-        let found = (0..40).find_map(|_| {
-            thread::sleep(Duration::from_millis(10));
-            HANGS.store(true, SeqCst);
-            // SAFETY: it signals our own thread.
-            unsafe {
-                libc::syscall(libc::SYS_tgkill, process::id(), POLLER.load(SeqCst), libc::SIGUSR2)
-            };
-            let seen = report();
-            HANGS.store(false, SeqCst);
-            waits(&seen).contains(&("lock".into(), name(*evd))).then_some(seen)
-        });
-        is_done.store(true, SeqCst);
-        found
+    let (client, server) = pair();
+    let (evd, event) = (client.requests, map_pages(None, size_of::<DAT_EVENT>()));
+    // SAFETY: no reference points into the page.
+    let protect = |rights| unsafe { libc::mprotect(event as _, size_of::<DAT_EVENT>(), rights) };
+    assert_eq!(protect(libc::PROT_NONE), 0);
+    // SAFETY: the handler only stores, loads and sleeps.
+    unsafe { libc::signal(libc::SIGSEGV, hang as *const () as usize) };
+    client.ep.write(client.buffer.at(0..8), server.buffer.remote(0..8), 1).ok();
+    let seen = thread::scope(|scope| {
+        scope.spawn(|| eventually(|| dat!(dat_evd_dequeue(*evd, event as _)).is_ok()));
+        eventually(|| HANGS.load(SeqCst));
+        let seen = report();
+        protect(libc::PROT_READ | libc::PROT_WRITE);
+        HANGS.store(false, SeqCst);
+        seen
     });
-    let seen = found.expect("the thread never stopped with the lock");
-    assert_eq!(object(&seen, "evds", *client.requests)["queued"], 0);
+    assert!(waits(&seen).contains(&("lock".into(), name(*evd))), "{seen}");
+    assert_eq!(object(&seen, "evds", *client.receives)["queued"], 0);
 }
 
 fn only_the_same_user_and_root_get_an_answer() {

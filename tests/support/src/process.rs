@@ -1,6 +1,7 @@
 //! This process, from outside the provider: what it uses, what it logs, and what it runs under.
 
 use std::{
+    collections::HashMap,
     env,
     ffi::CString,
     fs::{self, File},
@@ -9,6 +10,7 @@ use std::{
         fd::{AsFd, RawFd},
         unix::{ffi::OsStringExt, fs::FileExt},
     },
+    path::PathBuf,
     process::Command,
     thread,
     time::Duration,
@@ -22,19 +24,24 @@ use crate::{MIB, eventually, library};
 pub fn assert_idle(pid: u32) {
     const WINDOW: Duration = Duration::from_millis(333);
     let caller = fs::canonicalize("/proc/thread-self").unwrap();
-    let usage = || {
+    // Each thread's nanoseconds and turns. A thread may end at any time.
+    let usage = || -> HashMap<_, _> {
         let tasks = fs::read_dir(format!("/proc/{pid}/task")).unwrap().map(|it| it.unwrap().path());
-        tasks.filter(|task| *task != caller).fold((0, 0), |(time, runs), task| {
-            let stat = fs::read_to_string(task.join("schedstat")).unwrap();
+        let read = |task: PathBuf| {
+            let stat = fs::read_to_string(task.join("schedstat")).ok()?;
             let fields: Vec<u64> = stat.split_whitespace().map(|it| it.parse().unwrap()).collect();
-            (time + fields[0], runs + fields[2])
-        })
+            Some((task, [fields[0], fields[2]]))
+        };
+        tasks.filter(|task| *task != caller).filter_map(read).collect()
     };
     let before = usage();
-    assert_ne!(before, (0, 0), "this kernel keeps no scheduler statistics");
+    assert!(before.values().any(|it| *it != [0, 0]), "this kernel keeps no scheduler statistics");
     thread::sleep(WINDOW);
     let after = usage();
-    let (time, runs) = (Duration::from_nanos(after.0 - before.0), after.1 - before.1);
+    let growth = |field: usize| -> u64 {
+        after.iter().map(|(task, it)| it[field] - before.get(task).map_or(0, |it| it[field])).sum()
+    };
+    let (time, runs) = (Duration::from_nanos(growth(0)), growth(1));
     assert!(time < WINDOW / 10 && runs <= 10, "{time:?} of CPU in {runs} turns while idle");
 }
 
