@@ -44,7 +44,7 @@ FAST_SUITES := cargo tcp-stock registry headers
 HOST_SUITES := tcp-mpi recipe tcp-capture memcheck models fuzz install compat ours-tcp dat-1.2
 GUEST_SUITES := overhead dtest-rs pair consumer device-faults link-faults verbs verbs-seam \
 	managers managers-pair adapters adapter-faults iwarp tcp-interop compat-devices registry-devices \
-	dat-1.2-devices
+	dat-1.2-devices recipe-devices
 TEST_SUITES := $(LINT_SUITES) $(FAST_SUITES) $(HOST_SUITES) $(GUEST_SUITES)
 # Only `make test-full` runs these.
 LONG_SUITES := memcheck-all fuzz-long soak portable msrv coverage \
@@ -182,6 +182,8 @@ suite-tcp-interop: $(READY)
 suite-compat-devices: $(READY)
 	$(LAB)/compat-suite devices
 
+suite-recipe-devices: $(READY)
+	$(LAB)/recipe-suite devices
 suite-registry-devices: $(READY) target/registry-consumer mpi-programs
 	$(LAB)/rdma-vm $(LAB)/registry-suite devices
 suite-dat-1.2-devices: $(READY)
