@@ -137,11 +137,11 @@ fn open_in_child(entry: &Entry) -> Result<Outcome> {
     Ok(outcome)
 }
 
-/// The provider's last log line, without the host and process that it is tagged with.
+/// The provider's last log line, without the time, the host and the process that it is tagged with.
 fn last_words(log: &str) -> Option<String> {
     let ours = log.lines().filter_map(|line| line.strip_prefix("daplrs: ")).next_back();
     let words = match ours {
-        Some(line) => line.rsplit_once(" [").map_or(line, |(words, _)| words),
+        Some(line) => line.rsplitn(3, " [").last().unwrap_or(line),
         None => {
             let line = log.lines().rfind(|line| !line.trim().is_empty())?;
             line.split_once("): ").map_or(line, |(_, words)| words)

@@ -99,16 +99,16 @@ pub fn not_ready(entry: &Entry, node: &Node) -> Option<String> {
     // An alias such as "ib0:1" is on the port of "ib0".
     let is_its = |other: &String| name.split(':').next() == Some(other);
     let has_port = node.ports().any(|(_, port)| port.interfaces.iter().any(is_its));
-    match entry.provider() {
-        Provider::Cma if !has_port => Some(format!("the interface {name} has no RDMA port")),
-        Provider::Ours | Provider::Cma if !interface.is_up => {
-            Some(format!("the interface {name} is down"))
-        }
-        Provider::Ours | Provider::Cma if interface.addresses.is_empty() => {
-            Some(format!("the interface {name} has no IP address"))
-        }
-        _ => None,
-    }
+    let fault = if !has_port && !entry.is_tcp() {
+        "has no RDMA port"
+    } else if !interface.is_up {
+        "is down"
+    } else if interface.addresses.is_empty() {
+        "has no IP address"
+    } else {
+        return None;
+    };
+    (entry.manager() == Some(Manager::Cma)).then(|| format!("the interface {name} {fault}"))
 }
 
 /// The name of the interface that has the address of an open adapter, if that interface is down.

@@ -8,7 +8,9 @@ use crate::{
     conf,
     dat::AdapterInfo,
     failure::{Failure, Result},
-    output, probe, registry,
+    output,
+    probe::{self, Obstacle},
+    registry,
 };
 
 pub const ADVICE: &str =
@@ -20,12 +22,15 @@ pub fn choose(args: &EnvArgs, file: &ConfFile, node: &Node) -> Result<AdapterInf
         return Err(Failure::new(format!("libdat2 would crash on line {} of {path}", line.number))
             .because("a quote there is never closed; `dtest-rs doctor` gives the correction"));
     }
-    let is_candidate = |entry: &Entry| match &args.provider {
-        Some(name) => entry.name == *name,
-        None => conf::missing_hardware(entry, node).is_none(),
-    };
+    let is_candidate =
+        |entry: &Entry| args.provider.as_ref().is_none_or(|name| entry.name == *name);
     let (mut loopback, mut first_fault) = (None, None);
     for (line, entry, outcome) in probe::survey_of(file, node, is_candidate) {
+        // Distributions ship lines for every adapter, and those that fit none here explain nothing.
+        let is_for_other_nodes = matches!(&outcome, Err(it) if it.obstacle == Obstacle::Hardware);
+        if is_for_other_nodes && entry.is_stock() && args.provider.is_none() {
+            continue;
+        }
         let outcome = outcome
             .map_err(|refusal| refusal.reason)
             .and_then(|adapter| why_unfit(args, entry, &adapter, node).map_or(Ok(adapter), Err));

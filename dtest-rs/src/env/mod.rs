@@ -18,7 +18,7 @@ use script::Script;
 
 use crate::{
     conf,
-    failure::{Context, Result},
+    failure::{Context, Failure, Result},
     installation, output, registry, sys,
 };
 
@@ -62,6 +62,12 @@ fn commands(args: &EnvArgs) -> Result<Option<Vec<u8>>> {
     let mut script = Script::default();
     script.set(DAPLRS_ENTRY, &adapter.entry);
     if args.file.is_some() || env::var_os("DAT_OVERRIDE").is_some() {
+        if !file.path.is_file() {
+            let path = file.path.display();
+            return Err(Failure::new(format!(
+                "{path} is no regular file, so a job cannot read it"
+            )));
+        }
         // A job may change its folder.
         script.set("DAT_OVERRIDE", path::absolute(&file.path).context("find the current folder")?);
     }

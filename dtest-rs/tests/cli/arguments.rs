@@ -44,8 +44,9 @@ fn each_stock_flag_has_a_long_name() {
 #[test]
 fn the_manual_the_completions_and_the_docs_have_every_option() {
     let site = Site::with("");
-    let help =
-        ["", "list", "doctor", "conf", "env"].map(|c| site.run(&format!("{c} --help")).stdout).concat();
+    let help = ["", "list", "doctor", "conf", "env"]
+        .map(|c| site.run(&format!("{c} --help")).stdout)
+        .concat();
     let words = help.split_whitespace().filter_map(|word| word.strip_prefix("--"));
     let options: Vec<_> = words.map(|word| word.trim_end_matches([',', '.', ';'])).collect();
     assert!(options.contains(&"stock-peer") && options.contains(&"migrate"));

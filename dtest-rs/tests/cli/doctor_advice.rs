@@ -44,10 +44,15 @@ fn an_absent_second_port_is_a_note_unless_the_user_wrote_it() {
 #[test]
 fn a_shipped_line_for_a_port_or_an_interface_that_is_not_in_use_has_the_true_reason() {
     let conf = line("uncabled", "libdaploscm.so.2", "hca0 2")
-        + &line("ethernet", "libdaplofa.so.2", "eth2 0");
+        + &line("ethernet", "libdaplofa.so.2", "eth2 0")
+        + &line("ofa-v2-iwarp", &library(), "eth2 0");
     let setup = "port hca0 1 ACTIVE; port hca0 2 DOWN; net eth2 192.0.2.1/24";
     let finished = Site::with(conf).run_after(setup, "doctor");
-    for reason in ["open: hca0 port 2 is DOWN", "open: the interface eth2 has no RDMA port"] {
+    for reason in [
+        "uncabled does not open: hca0 port 2 is DOWN",
+        "ethernet does not open: the interface eth2 has no RDMA port",
+        "iwarp does not open: the interface eth2 has no RDMA port",
+    ] {
         let is_note = |it: &str| it.starts_with("note") && it.ends_with(reason);
         assert!(finished.stdout.lines().any(is_note), "{reason}:\n{}", finished.stdout);
     }
@@ -189,6 +194,8 @@ fn our_own_variables_are_known() {
 #[test]
 fn a_log_file_does_not_take_the_providers_reason_away() {
     let site = Site::with(tcp_line("it", "127.0.0.1").replace("tcp", "tcp crc=maybe"));
-    site.run_after("export DAPLRS_LOG_FILE=job", "doctor").expect(1, &["crc is off or on"]);
+    site.run_after("export DAPLRS_LOG_FILE=job", "doctor")
+        .expect(1, &["crc is off or on"])
+        .without(&["Z]"]);
     assert_eq!(site.folder.path().read_dir().unwrap().count(), 1);
 }

@@ -134,6 +134,13 @@ fn a_failure_fails_the_eval_and_says_why() {
 }
 
 #[test]
+fn a_job_is_not_given_a_hidden_entry_or_a_pipe() {
+    let hidden = Site::with(tcp_line("it", "absent0") + &tcp_line("it", "lo"));
+    hidden.run("env").expect(1, &["line 1: this host has no interface"]);
+    shell(&site(), "cat dat.conf | \"$0\" env --file /dev/stdin").expect(1, &["no regular file"]);
+}
+
+#[test]
 fn an_entry_that_reaches_other_nodes_comes_before_a_loopback_one() {
     let site = Site::with(tcp_line("local", "lo") + &tcp_line("lan", "192.0.2.0/24"));
     let up = site.run_after("net eth7 192.0.2.1/24", "env").expect(0, &["DAPLRS_ENTRY=lan;"]);
