@@ -14,8 +14,8 @@ use crate::{
     output, registry, sys,
 };
 
-/// Intel MPI sends a message of up to 256 KiB in pieces of this size, with a header in each. On tcp
-/// every piece wakes a thread, so one piece is several times faster than many.
+/// Intel MPI sends a message below 256 KiB as one RDMA write for each buffer that it fills. On tcp
+/// every write wakes a thread, so the buffer is made large enough for the whole message.
 const TCP_BUFFER_SIZE: &str = "270336";
 
 pub fn set_up(script: &mut Script, adapter: &AdapterInfo, wants_ud: bool) -> Result<()> {
