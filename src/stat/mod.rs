@@ -11,7 +11,7 @@ use std::{
 };
 
 use daplrs_stat::{Adapter, Snapshot};
-use dat_conf::variables::DAPLRS_STAT;
+use dat_conf::variables::{DAPLRS_STAT, parse_switch};
 
 use self::server::Server;
 use crate::{
@@ -103,14 +103,13 @@ impl Drop for Publication {
 
 fn is_enabled() -> bool {
     let value = env::var_os(DAPLRS_STAT).unwrap_or_default();
-    match value.to_string_lossy().trim().to_lowercase().as_str() {
-        "" | "on" | "1" => true,
-        "off" | "0" => false,
-        _ => {
+    let text = value.to_string_lossy();
+    parse_switch(&text).unwrap_or_else(|| {
+        if !text.trim().is_empty() {
             warn_once(format!("{DAPLRS_STAT}={value:?} is neither on nor off; using on"));
-            true
         }
-    }
+        true
+    })
 }
 
 fn snapshot() -> Snapshot {

@@ -5,7 +5,11 @@ use std::{ffi::CStr, thread};
 
 use support::*;
 
-use crate::{long_lists::side_on, transfers::bad_local_key, windows::Window};
+use crate::{
+    long_lists::{post_shared, side_on},
+    transfers::bad_local_key,
+    windows::Window,
+};
 
 tests![
     any_states_the_inline_size_that_it_keeps,
@@ -14,17 +18,20 @@ tests![
     any_reports_only_the_windows_that_it_has,
     any_survives_destroys_that_fail,
     any_flushes_no_suppressed_request_that_has_succeeded,
+    any_loses_nothing_when_it_refuses_a_post,
     narrow_waits_only_once_for_a_last_receive_event,
     mlx5_names_a_smaller_inline_size_and_the_locked_memory_limit,
     mlx5_writes_no_message_to_memory_that_was_freed,
     mlx5_opens_more_than_two_gibibytes_through_an_rmr,
     mlx5_errors_of_a_queue_pair_break_its_connection,
     mlx5_errors_of_shared_objects_are_asynchronous_events,
+    mlx5_statuses_that_no_soft_device_gives_are_translated,
     bnxt_re_refuses_unreliable_entries_at_the_open,
     bnxt_re_holds_a_burst_from_many_endpoints_on_a_short_evd,
     cxgb4_flushes_work_that_is_posted_after_the_peers_close,
     cxgb4_ends_cleanly_when_a_credit_update_follows_the_peers_close,
     cxgb4_makes_no_call_wait_for_a_silent_peer,
+    cxgb4_breaks_the_connection_if_it_refuses_a_held_send,
     cxgb4_fences_a_write,
     cxgb4_takes_our_write_of_no_bytes,
     cxgb4_lets_the_peer_place_everything_before_a_close_with_credits,
@@ -37,7 +44,7 @@ tests![
 
 /// Calls a function of the preload.
 pub fn imitate(name: &CStr, argument: u32) {
-    // SAFETY: both of its functions return nothing, and take at most one integer.
+    // SAFETY: all of its functions return nothing, and take at most one integer.
     unsafe {
         let function = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
         std::mem::transmute::<*mut libc::c_void, Option<extern "C" fn(u32)>>(function).unwrap()(
@@ -121,6 +128,35 @@ fn any_flushes_no_suppressed_request_that_has_succeeded() {
     client.ep.disconnect(DAT_CLOSE_ABRUPT_FLAG).ok();
     client.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
     client.requests.is_drained();
+}
+
+fn any_loses_nothing_when_it_refuses_a_post() {
+    let (client, server) = pair_with(|it| (it.max_recv_dtos, it.max_request_dtos) = (1, 1));
+    for (error, kind) in
+        [(libc::ENOMEM, DAT_INSUFFICIENT_RESOURCES), (libc::EINVAL, DAT_INVALID_PARAMETER)]
+    {
+        imitate(c"imitate_refusal", error as u32);
+        server.ep.recv(server.buffer.at(0..8), 1).is(kind);
+        server.ep.recv(server.buffer.at(0..8), 2).ok();
+        imitate(c"imitate_refusal", error as u32);
+        client.ep.send(client.buffer.at(0..8), 3).is(kind);
+        client.ep.send(client.buffer.at(0..8), 4).ok();
+        client.requests.completes(4, 8);
+        server.receives.completes(2, 8);
+    }
+    assert_eq!(times_logged(&["error", "the device refuses a work request"]), 4);
+    if server.ia.attributes().max_srqs == 0 {
+        return;
+    }
+    let srq = server.ia.srq(1);
+    let (client, server) = (client.ia.side(), side_on(&server.ia, srq));
+    connect(&client, &server);
+    let [mut segment] = server.buffer.at(0..8);
+    imitate(c"imitate_refusal", libc::ENOMEM as u32);
+    fails!(DAT_INSUFFICIENT_RESOURCES, dat_srq_post_recv(*srq, 1, &mut segment, cookie(5)));
+    post_shared(srq, &[segment], 6);
+    client.ep.send(client.buffer.at(0..8), 7).ok();
+    server.receives.completes(6, 8);
 }
 
 fn narrow_waits_only_once_for_a_last_receive_event() {
@@ -223,6 +259,28 @@ fn mlx5_errors_of_shared_objects_are_asynchronous_events() {
     assert_eq!(client.requests.ends(1, bad_local_key()).dto().transfered_length, 0);
 }
 
+fn mlx5_statuses_that_no_soft_device_gives_are_translated() {
+    // The values of `enum ibv_wc_status`.
+    const MW_BIND_ERR: u32 = 6;
+    for (given, reported) in [
+        (1, DAT_DTO_ERR_LOCAL_LENGTH),
+        (7, DAT_DTO_ERR_BAD_RESPONSE),
+        (13, DAT_DTO_ERR_RECEIVER_NOT_READY),
+    ] {
+        let (client, server) = pair();
+        imitate(c"imitate_status", given);
+        client.ep.read(client.buffer.at(0..8), server.buffer.remote(0..8), 1).ok();
+        client.requests.ends(1, reported);
+        client.sees(DAT_CONNECTION_EVENT_BROKEN);
+    }
+    let (client, _server) = pair();
+    let window = Window::for_ep(&client);
+    imitate(c"imitate_status", MW_BIND_ERR);
+    window.post_bind(0..8, DAT_MEM_PRIV_REMOTE_READ_FLAG).unwrap();
+    window.bind_ends(DAT_RMR_OPERATION_FAILED);
+    client.sees(DAT_CONNECTION_EVENT_BROKEN);
+}
+
 fn bnxt_re_refuses_unreliable_entries_at_the_open() {
     let entry = fabric().parameters() + " qp=uc";
     runner::add_entries(std::slice::from_ref(&entry));
@@ -291,6 +349,16 @@ fn cxgb4_makes_no_call_wait_for_a_silent_peer() {
     drop((client, server));
     eventually(|| times_logged(&["waits in ibv_destroy_qp"]) > 0);
     logged_once(&["daplrs-close waits in ibv_destroy_qp"]);
+}
+
+fn cxgb4_breaks_the_connection_if_it_refuses_a_held_send() {
+    let (client, server) = pair_on(&crate::credits::entry(), |_| ());
+    client.ep.send(client.buffer.at(0..8), 1).ok();
+    imitate(c"imitate_refusal", -libc::ENOMEM as u32);
+    server.ep.recv(server.buffer.at(0..8), 2).ok();
+    client.sees(DAT_CONNECTION_EVENT_BROKEN);
+    client.requests.ends(1, DAT_DTO_ERR_FLUSHED);
+    logged_once(&["error", "the device refuses held work"]);
 }
 
 fn cxgb4_fences_a_write() {

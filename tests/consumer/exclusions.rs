@@ -90,7 +90,7 @@ const NEEDS: &[(&str, &str, &str)] = &[
         "uc",
         "it has no unreliable connections",
     ),
-    ("extensions::a_write_with_immediate_uses_up_a_receive", "immediates", "it has no immediates"),
+    ("extensions::a_write_with_immediate_", "immediates", "it has no immediates"),
     ("extensions::atomics_return_the_old_value", "atomics", NO_ATOMICS),
     ("extensions::additions_from_several_connections_are_atomic", "atomics", NO_ATOMICS),
     ("windows::an_atomic_stays_inside_its_window", "atomics", NO_ATOMICS),

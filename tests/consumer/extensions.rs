@@ -6,6 +6,7 @@ use support::*;
 
 tests![
     a_write_with_immediate_uses_up_a_receive,
+    a_write_with_immediate_takes_a_long_list,
     atomics_return_the_old_value,
     additions_from_several_connections_are_atomic,
     absent_extensions_are_hidden_and_refused,
@@ -60,6 +61,22 @@ fn a_write_with_immediate_uses_up_a_receive() {
         server.buffer.holds(100, &bytes);
         server.buffer.holds(0, &[0; 8]);
     }
+}
+
+/// Where the list is split, the receive must still report the whole length.
+fn a_write_with_immediate_takes_a_long_list() {
+    let (client, server) = pair_with(|it| (it.max_request_iov, it.max_rdma_write_iov) = (16, 16));
+    let bytes = pattern(1, 16 * 100);
+    let pieces = bytes.chunks(100).enumerate();
+    let list: Vec<_> = pieces.map(|(index, it)| client.buffer.put(index * 200, it)[0]).collect();
+    server.ep.recv(server.buffer.at(0..8), 1).ok();
+    let size = bytes.len();
+    write_with_immediate(&client, &list, &server.buffer.remote(100..100 + size), 7).ok();
+    completes(client.requests, DAT_IB_RDMA_WRITE_IMMED, DAT_IB_DTO_RDMA_WRITE_IMMED, size);
+    let event =
+        completes(server.receives, DAT_IB_RDMA_WRITE_IMMED_DATA, DAT_IB_DTO_RECV_IMMED, size);
+    assert_eq!(event.extension().1, 7);
+    server.buffer.holds(100, &bytes);
 }
 
 fn atomic_word(ia: &Ia) -> Buffer {

@@ -12,7 +12,7 @@ use std::{
         },
     },
     process::{self, Command, Stdio},
-    sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst},
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
     thread,
     time::Duration,
 };

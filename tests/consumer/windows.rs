@@ -51,7 +51,7 @@ impl<'a> Window<'a> {
         Self::new(owner, get!(dat_rmr_create_for_ep(*owner.ia.pz)))
     }
 
-    fn post_bind(&self, range: Range<usize>, rights: u32) -> Result<DAT_RMR_TRIPLET, Status> {
+    pub fn post_bind(&self, range: Range<usize>, rights: u32) -> Result<DAT_RMR_TRIPLET, Status> {
         let (lmr, ep, [part]) = (*self.memory.lmr, *self.owner.ep, self.memory.at(range.clone()));
         let rmr_context =
             try_get!(dat_rmr_bind(self.rmr, lmr, &part, rights, 0, ep, cookie(77), 0))?;
@@ -59,7 +59,7 @@ impl<'a> Window<'a> {
     }
 
     #[track_caller]
-    fn bind_ends(&self, status: DAT_DTO_COMPLETION_STATUS) {
+    pub fn bind_ends(&self, status: DAT_DTO_COMPLETION_STATUS) {
         let event = self.owner.requests.expect(DAT_RMR_BIND_COMPLETION_EVENT).bind();
         let cookie = cookie_value(event.user_cookie);
         assert_eq!((event.rmr_handle, cookie, event.status), (self.rmr, 77, status));

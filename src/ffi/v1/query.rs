@@ -65,9 +65,12 @@ fn cr_parameters(it: DAT_CR_PARAM) -> DAT_CR_PARAM {
 }
 
 fn cno_parameters(it: v2::DAT_CNO_PARAM) -> DAT_CNO_PARAM {
-    // SAFETY: the type says that this member is set.
-    let agent = (it.proxy_type == v2::DAT_PROXY_TYPE_AGENT).then(|| unsafe { it.proxy.agent });
-    DAT_CNO_PARAM { ia_handle: it.ia_handle, agent: agent.unwrap_or_default() }
+    let agent = match it.proxy_type {
+        // SAFETY: the type says that this member is set.
+        v2::DAT_PROXY_TYPE_AGENT => unsafe { it.proxy.agent },
+        _ => Default::default(),
+    };
+    DAT_CNO_PARAM { ia_handle: it.ia_handle, agent }
 }
 
 fn srq_parameters(it: DAT_SRQ_PARAM) -> DAT_SRQ_PARAM {

@@ -8,6 +8,20 @@ static struct ibv_sge no_segments[6];
 // providers/mlx5/cq.c handle_responder copies a message of up to this size from the completion.
 enum { MLX5_SCATTER_BYTES = 32 };
 
+static int next_refusal, next_status;
+
+// The next send or receive is refused with this error number, as by providers/mlx5/qp.c _mlx5_post_send when
+// its ring is full. With a negative number, receives are spared.
+EXPORTED void imitate_refusal(int error) { __atomic_store_n(&next_refusal, error, __ATOMIC_SEQ_CST); }
+
+static int take_refusal(bool is_receive) {
+  if (is_receive && __atomic_load_n(&next_refusal, __ATOMIC_SEQ_CST) < 0) return 0;
+  return abs(__atomic_exchange_n(&next_refusal, 0, __ATOMIC_SEQ_CST));
+}
+
+// On mlx5, the next request completes with this status. providers/mlx5/cq.c mlx5_handle_error_cqe has them all.
+EXPORTED void imitate_status(int status) { __atomic_store_n(&next_status, status, __ATOMIC_SEQ_CST); }
+
 static bool tracks_sends(void) { return profile.is_over_siw || profile.flushes_in_software; }
 
 static void supply_one_segment(struct ibv_sge **list, int *count) {
@@ -51,6 +65,8 @@ static int adapt(struct ibv_qp *qp, struct ibv_send_wr *wr) {
     wr->send_flags &= ~IBV_SEND_FENCE;
   }
   if (refuses_posts(qp)) return -EINVAL;
+  int refusal = wr->opcode == IBV_WR_SEND ? take_refusal(false) : 0;
+  if (refusal) return refusal;
   supply_one_segment(&wr->sg_list, &wr->num_sge);
   return wr->opcode == IBV_WR_BIND_MW ? bind_exactly(wr->bind_mw.mw, &wr->bind_mw.bind_info) : 0;
 }
@@ -90,7 +106,7 @@ static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *given, struct ibv_re
   struct qp_state *state = qp->qp_context;
   struct ibv_recv_wr wr = *given;
   struct thread_state before = enter_driver();
-  int status = wr.num_sge > (profile.segments ?: 32) ? EINVAL : refuses_posts(qp) ? -EINVAL : 0;
+  int status = wr.num_sge > (profile.segments ?: 32) ? EINVAL : refuses_posts(qp) ? -EINVAL : take_refusal(true);
   leave_driver(before);
   if (status != 0) return status;
   supply_one_segment(&wr.sg_list, &wr.num_sge);
@@ -106,7 +122,8 @@ static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *given, struct ibv_re
 
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *given, struct ibv_recv_wr **bad) {
   struct ibv_recv_wr wr = *given;
-  if (wr.num_sge > (profile.segments ?: 32)) return EINVAL;
+  int refusal = wr.num_sge > (profile.segments ?: 32) ? EINVAL : take_refusal(true);
+  if (refusal) return refusal;
   supply_one_segment(&wr.sg_list, &wr.num_sge);
   return real_ops.post_srq_recv(srq, &wr, bad);
 }
@@ -167,6 +184,8 @@ static bool present_as_mlx5(struct ibv_wc *wc) {
     TAILQ_REMOVE(&state->receives, receive, link);
     free_work(receive);
   }
+  if (wc->status == IBV_WC_SUCCESS && !(wc->opcode & IBV_WC_RECV))
+    wc->status = __atomic_exchange_n(&next_status, IBV_WC_SUCCESS, __ATOMIC_SEQ_CST);
   // Soft-RoCE passes on the kernel's bit for an invalidation, which is libibverbs' bit for a checksum.
   if (wc->wc_flags & IBV_WC_IP_CSUM_OK) wc->wc_flags ^= IBV_WC_IP_CSUM_OK | IBV_WC_WITH_INV;
   // providers/mlx5/cq.c mlx5_parse_cqe leaves the other fields of a failed completion as they were.

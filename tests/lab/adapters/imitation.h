@@ -9,6 +9,7 @@
 //   IMITATE_STALE            every connect is rejected as stale
 //   IMITATE_FAILED_DESTROYS  verbs that destroy report EIO, as they do once the device is gone
 //   imitate_failover() and imitate_async_event() raise events
+//   imitate_refusal() and imitate_status() fail one post or one completion
 //
 // Comments name the function that is imitated: in Linux 6.12 under drivers/infiniband (hw/, sw/, core/),
 // or in rdma-core 56 (providers/, librdmacm/).
