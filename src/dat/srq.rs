@@ -18,7 +18,7 @@ use super::{
 use crate::{
     error::{Conflict, Error, Param, Resource, Result, Role, ensure},
     handle::{Handle, Kind, SlotSpinLock, Tag},
-    transport::{DirectPost, EventHandler, QueueCaps, Sge, Srq as _, SrqEvent, Transport},
+    transport::{EventHandler, QueueCaps, Refusal, Sge, Srq as _, SrqEvent, Transport},
 };
 
 pub struct Srq<T: Transport> {
@@ -65,7 +65,7 @@ impl<T: Transport> SrqInner<T> {
         ensure(segments.len() <= self.caps.segments as usize, Error::Invalid(Param::SegmentCount))?;
         ensure(!self.failed, Error::InvalidState(Conflict::SrqFailed))?;
         let id = self.slots.record(cookie).ok_or(Error::out_of(Resource::Srq))?;
-        self.queue.post(id.into(), segments).inspect_err(|_| self.slots.retract(id))
+        self.queue.post(id.into(), segments).inspect_err(|_| _ = self.slots.finish(id))
     }
 
     fn set_depth(&mut self, depth: u32) -> Result<()> {
@@ -136,9 +136,10 @@ impl<T: Transport> Srq<T> {
         outcome.flatten().unwrap_or(Err(Error::InvalidHandle(Role::Srq)))
     }
 
-    /// A direct post, if the lock is free. `None` leaves the call to [`Self::post`].
+    /// A direct post, if the lock is free. `None` leaves the call to [`Self::post`]. A refusal comes
+    /// with the id for [`Self::retract`].
     #[inline(always)]
-    pub fn try_post(handle: Handle, only: &Sge, cookie: u64) -> Option<DirectPost> {
+    pub fn try_post(handle: Handle, only: &Sge, cookie: u64) -> Option<Result<(), (Refusal, u32)>> {
         // SAFETY: only `create` issues handles with this tag.
         let mut state = unsafe { handle.try_spin_lock(Self::TAG, |srq: &Self| &srq.state) }?;
         let SrqInner { queue, slots, .. } = state.as_mut().filter(|state| !state.failed)?;
@@ -147,7 +148,14 @@ impl<T: Transport> Srq<T> {
             id = slots.record(cookie)?;
             Some(id.into())
         })?;
-        Some(posted.inspect_err(|_| slots.retract(id)))
+        Some(posted.map_err(|refusal| (refusal, id)))
+    }
+
+    /// Forgets a receive that the device has refused.
+    pub fn retract(handle: Handle, id: u32) {
+        if let Some(srq) = handle.object::<Self>() {
+            srq.finish(id);
+        }
     }
 
     pub fn query(&self) -> Result<SrqInfo> {

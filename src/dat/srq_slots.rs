@@ -46,13 +46,6 @@ impl SrqSlots {
         Some(index)
     }
 
-    /// Forgets a receive that the transport has refused.
-    #[cold]
-    #[inline(never)]
-    pub fn retract(&mut self, index: u32) {
-        self.finish(index);
-    }
-
     /// Frees a slot, and gives its cookie. `None` if no receive has that id.
     #[inline(always)]
     pub fn finish(&mut self, index: u32) -> Option<u64> {

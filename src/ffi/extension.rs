@@ -66,8 +66,8 @@ unsafe extern "C" fn direct_datagram<T: Transport, const THREAD_SAFE: bool>(
     // SAFETY: as for `general`.
     unsafe {
         if let Some(words) = (*list.cast::<VaList>()).peek()
-            && let (post @ RawPost { count: 1, .. }, to) = datagram::send_arguments(ep, words)
-            && let Some(code) = post.direct_request::<T>(Entry::of(THREAD_SAFE), |queue| {
+            && let (post, to) = datagram::send_arguments(ep, words)
+            && let Some(code) = post.direct_single::<T>(Entry::of(THREAD_SAFE), |queue| {
                 // An adapter without UD answers before it follows any argument.
                 queue.features.datagrams.then(|| datagram::destination(to).ok())?.map(Dto::SendTo)
             })
@@ -87,8 +87,8 @@ unsafe extern "C" fn direct_immediate<T: Transport, const THREAD_SAFE: bool>(
     // SAFETY: as for `general`.
     unsafe {
         if let Some(words) = (*list.cast::<VaList>()).peek()
-            && let (post @ RawPost { count: 1, .. }, at, immediate) = immediate_arguments(ep, words)
-            && let Some(code) = post.direct_request::<T>(Entry::of(THREAD_SAFE), |_| {
+            && let (post, at, immediate) = immediate_arguments(ep, words)
+            && let Some(code) = post.direct_single::<T>(Entry::of(THREAD_SAFE), |_| {
                 Some(Dto::WriteImmediate(remote_buffer(at.as_ref()?), immediate))
             })
         {

@@ -73,7 +73,7 @@ impl RawPost {
 
     /// `None` leaves the request to [`Self::request`]. `dto` is called once the gate is entered.
     #[inline(always)]
-    pub unsafe fn direct_request<T: Transport>(
+    unsafe fn direct_request<T: Transport>(
         self,
         entry: Entry,
         dto: impl FnOnce(&WorkQueue<T>) -> Option<Dto>,
@@ -83,6 +83,20 @@ impl RawPost {
             (Sgl::new(self.list()?), Ep::<T>::enter_requests(Handle::trust(self.ep), entry)?)
         };
         Some(conclude(queue.try_post_dto(dto(&queue)?, self.with(segments))?, queue))
+    }
+
+    /// [`Self::direct_request`], compiled for one segment alone.
+    #[inline(always)]
+    pub unsafe fn direct_single<T: Transport>(
+        self,
+        entry: Entry,
+        dto: impl FnOnce(&WorkQueue<T>) -> Option<Dto>,
+    ) -> Option<DAT_RETURN> {
+        if self.count != 1 {
+            return None;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { Self { count: 1, ..self }.direct_request(entry, dto) }
     }
 
     unsafe fn receive<T: Transport>(self) -> Result<()> {
@@ -269,8 +283,8 @@ pub unsafe extern "C" fn srq_post_recv<T: Transport>(
 
     #[cold]
     #[inline(never)]
-    extern "C" fn refused(refusal: Refusal) -> DAT_RETURN {
-        guarded(POST, || Err(refusal.into_error()))
+    extern "C" fn refused<T: Transport>(srq: Handle, refusal: Refusal, id: u32) -> DAT_RETURN {
+        guarded(POST, || Err(refusal.into_error()).inspect_err(|_| Srq::<T>::retract(srq, id)))
     }
 
     // SAFETY: DAT's contract with the consumer. libdat2 came here by the handle's table, and `layout`
@@ -279,7 +293,7 @@ pub unsafe extern "C" fn srq_post_recv<T: Transport>(
         let only = if count == 1 { segments.cast::<Sge>().as_ref() } else { None };
         match only.and_then(|only| Srq::<T>::try_post(Handle::trust(srq), only, word(cookie))) {
             Some(Ok(())) => DAT_SUCCESS,
-            Some(Err(refusal)) => refused(refusal),
+            Some(Err((refusal, id))) => refused::<T>(Handle::trust(srq), refusal, id),
             None => general::<T>(srq, count, segments, cookie),
         }
     }
