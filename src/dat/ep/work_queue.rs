@@ -12,7 +12,7 @@ use crate::{
     error::{Error, Param, Result, Role, ensure, rarely},
     transport::{
         CompletionFlags, ConnectedQp, Destination, DirectPost, Features, Operation, QueueCaps,
-        Refusal, Remote, SendWr, Sge, Sgl, Transport, total_length,
+        Refusal, Remote, SendWr, Sge, Sgl, Transport,
     },
 };
 
@@ -140,7 +140,11 @@ impl PostLimits {
     pub fn check_request(self, dto: Dto, post: Post<Sgl<'_>>) -> Result<PostedWork> {
         self.check_count(&post.segments)?;
         self.check_flags(post.flags)?;
-        let length = u32::try_from(total_length(&post.segments)).map_err(|_| Error::Length)?;
+        let length = match *post.segments {
+            [only] => only.length,
+            ref list => (list.iter().try_fold(0, |sum, it| it.length.checked_add(sum)))
+                .ok_or(Error::Length)?,
+        };
         if let Dto::Write(at) | Dto::WriteImmediate(at, _) = dto {
             ensure(at.holds(length.into()), Error::Length)?;
         }
