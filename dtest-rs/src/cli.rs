@@ -42,6 +42,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Test every pair of nodes; start it once on each node, with srun, pdsh or mpirun
+    Cluster(crate::cluster::ClusterArgs),
     /// Show each dat.conf entry: its device, address and limits, or why it does not open
     List(InspectArgs),
     /// Check dat.conf, devices, addresses, the locked-memory limit and DAPL_* variables
@@ -138,7 +140,7 @@ pub struct TestArgs {
     #[arg(short, long, conflicts_with = "pingpong", help_heading = "Test")]
     pub unidirectional: bool,
     /// Only stream RDMA writes
-    #[arg(short, long, conflicts_with = "pingpong", help_heading = "Test")]
+    #[arg(short, long, conflicts_with_all = ["pingpong", "max_latency"], help_heading = "Test")]
     pub write_only: bool,
     #[command(flatten)]
     pub pingpong: PingPongArgs,
@@ -149,12 +151,12 @@ pub struct TestArgs {
     /// Try each order of --first on fresh connections, and give a verdict on each
     #[arg(long, help_heading = "Test")]
     #[arg(conflicts_with_all = ["first", "write_only", "unidirectional", "pingpong"])]
-    #[arg(conflicts_with_all = ["size", "count"])]
+    #[arg(conflicts_with_all = ["size", "count", "min_bandwidth", "max_latency"])]
     pub p2p: bool,
     /// Only bounce unreliable datagrams, on an scm or ucm entry. A lost one is sent again
     #[arg(long, help_heading = "Test")]
     #[arg(conflicts_with_all = ["first", "write_only", "unidirectional", "pingpong"])]
-    #[arg(conflicts_with_all = ["p2p", "stock_peer"])]
+    #[arg(conflicts_with_all = ["p2p", "stock_peer", "min_bandwidth"])]
     pub ud: bool,
     /// Connections for each order of --p2p
     #[arg(long, value_name = "N", default_value_t = 10, requires = "p2p", help_heading = "Test")]
@@ -179,6 +181,9 @@ pub struct TestArgs {
     #[arg(value_parser = limit)]
     pub timeout: Duration,
 
+    #[command(flatten)]
+    pub limits: crate::report::Limits,
+
     /// Report the cost of each open, create and free
     #[arg(short, long, help_heading = "Report")]
     pub timings: bool,
@@ -194,7 +199,7 @@ pub struct TestArgs {
 }
 
 #[derive(Args)]
-#[group(id = "pingpong", multiple = true)]
+#[group(id = "pingpong", multiple = true, conflicts_with = "min_bandwidth")]
 pub struct PingPongArgs {
     /// Only bounce an RDMA write, watching the buffer's last byte
     #[arg(short = 'W', long, help_heading = "Test")]
@@ -247,7 +252,7 @@ pub fn spelling(value: impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
-fn size(text: &str) -> Result<u32, String> {
+pub fn size(text: &str) -> Result<u32, String> {
     let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let shift = match unit.to_ascii_lowercase().as_str() {
         "" => Some(0),
@@ -270,7 +275,7 @@ fn seconds(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "give a number of seconds up to a million, such as 10 or 0.5".into())
 }
 
-fn limit(text: &str) -> Result<Duration, String> {
+pub fn limit(text: &str) -> Result<Duration, String> {
     Some(seconds(text)?).filter(|limit| !limit.is_zero()).ok_or("it must be more than 0".into())
 }
 

@@ -6,6 +6,7 @@
 #![deny(unsafe_code)]
 
 mod cli;
+mod cluster;
 mod conf;
 #[allow(unsafe_code)]
 mod dat;
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
     output::claim_stdout();
     let outcome = match cli.command {
         None => Ok(run::main(&cli.test)),
+        Some(Command::Cluster(args)) => cluster::main(args),
         Some(Command::List(args)) => list::main(&args),
         Some(Command::Doctor(args)) => Ok(doctor::main(&args)),
         Some(Command::Conf(args)) => conf::main(&args).map(|()| true),

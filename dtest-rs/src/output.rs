@@ -5,7 +5,7 @@
 
 use std::{
     fs::File,
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind, IsTerminal, Write},
     os::fd::AsFd,
     sync::{
         OnceLock,
@@ -30,6 +30,10 @@ pub fn claim_stdout() {
 /// Whether all output was written. A reader that left early, as `head` does, is no fault.
 pub fn is_intact() -> bool {
     INTACT.load(Relaxed)
+}
+
+pub fn is_terminal() -> bool {
+    STDOUT.get().is_some_and(File::is_terminal)
 }
 
 pub fn bytes(bytes: &[u8]) {

@@ -1,10 +1,13 @@
 //! What a run found. A step that did not finish has no figures here, and so none are printed.
 
+mod limits;
 mod measure;
 mod text;
 
+pub use limits::Limits;
 pub use measure::{Meter, RoundTrips, Samples, Stream};
 use serde::Serialize;
+pub use text::figure;
 
 use crate::{
     cli::{First, Wait},
@@ -117,7 +120,7 @@ impl Report {
 }
 
 /// Drops the members that are null or empty.
-fn prune(value: &mut serde_json::Value) {
+pub fn prune(value: &mut serde_json::Value) {
     use serde_json::Value::{Array, Object};
     match value {
         Object(members) => members.retain(|_, member| {

@@ -68,7 +68,7 @@ fn amount(count: u32, bytes: u32) -> String {
 }
 
 /// At least three significant figures, so that a slow result never shows as zero.
-fn figure(value: f64) -> String {
+pub fn figure(value: f64) -> String {
     let decimals = (2.0 - value.log10().floor()).clamp(0.0, 6.0) as usize;
     format!("{value:.decimals$}")
 }

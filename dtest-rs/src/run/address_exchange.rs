@@ -36,6 +36,16 @@ impl Server {
         Self { host, port, told: Cell::new(None) }
     }
 
+    /// A server whose IA address is known already.
+    pub fn at(address: Address, port: u16) -> Self {
+        match address {
+            Address::Ip(host) => Self::new(host, port),
+            Address::Ucm(ucm) => {
+                Self { host: ucm.gid.into(), port, told: Cell::new(Some(address)) }
+            }
+        }
+    }
+
     /// The address to connect to.
     pub fn address(&self) -> Address {
         self.told.get().unwrap_or(Address::Ip(self.host))
@@ -88,14 +98,9 @@ impl Server {
 /// Tells this adapter's address on TCP port `port`, from now until the process ends.
 pub fn publish(run: Run, port: u16) -> Result<()> {
     let line = encode(run.address()?);
-    let bind = |address: IpAddr| TcpListener::bind((address, port));
     let listeners = match run.args.announce {
-        true => bind(run.own_host()).map(|only| vec![only]),
-        // The IPv6 socket usually takes IPv4 too, and then the second bind fails.
-        false => match (bind(Ipv6Addr::UNSPECIFIED.into()), bind(Ipv4Addr::UNSPECIFIED.into())) {
-            (Ok(first), second) => Ok([first].into_iter().chain(second).collect()),
-            (Err(_), second) => second.map(|only| vec![only]),
-        },
+        true => TcpListener::bind((run.own_host(), port)).map(|only| vec![only]),
+        false => bind_every_address(port),
     };
     let listeners =
         listeners
@@ -112,6 +117,16 @@ pub fn publish(run: Run, port: u16) -> Result<()> {
         });
     }
     Ok(())
+}
+
+/// Listens on a TCP port at every IPv4 and IPv6 address.
+pub fn bind_every_address(port: u16) -> io::Result<Vec<TcpListener>> {
+    let bind = |address: IpAddr| TcpListener::bind((address, port));
+    // The IPv6 socket usually takes IPv4 too, and then the second bind fails.
+    match (bind(Ipv6Addr::UNSPECIFIED.into()), bind(Ipv4Addr::UNSPECIFIED.into())) {
+        (Ok(first), second) => Ok([first].into_iter().chain(second).collect()),
+        (Err(_), second) => second.map(|only| vec![only]),
+    }
 }
 
 /// Connects over TCP, and reads until the server closes or `most` bytes have come.
@@ -149,7 +164,7 @@ fn manager(address: Address) -> &'static str {
     }
 }
 
-fn encode(address: Address) -> String {
+pub fn encode(address: Address) -> String {
     match address {
         Address::Ip(ip) => format!("dtrs scm {ip}\n"),
         Address::Ucm(UcmAddress { lid, qpn, gid, scope }) => {
@@ -158,7 +173,7 @@ fn encode(address: Address) -> String {
     }
 }
 
-fn decode(line: &[u8]) -> Option<Address> {
+pub fn decode(line: &[u8]) -> Option<Address> {
     let words: Vec<_> = str::from_utf8(line).ok()?.strip_suffix('\n')?.split(' ').collect();
     match words[..] {
         ["dtrs", "scm", ip] => ip.parse().ok().map(Address::Ip),

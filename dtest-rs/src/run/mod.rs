@@ -15,6 +15,7 @@ mod p2p;
 mod pattern;
 mod plan;
 mod round_trip;
+mod series;
 mod session;
 mod stock;
 mod stock_exchange;
@@ -29,10 +30,12 @@ use std::{
 };
 
 use address_exchange::Server;
+pub use address_exchange::bind_every_address;
 use connect::Backlog;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use plan::{Mode, Plan};
 use rdma_node::Node;
+pub use series::{Series, Trial};
 use session::Session;
 
 use crate::{
@@ -60,10 +63,14 @@ pub fn main(args: &TestArgs) -> bool {
         _ => Role::Server,
     };
     let mut report = Report::new(role, args.wait());
-    watch_for_a_hang(args.timeout, report.clone(), args.json);
+    let (mut unfinished, json) = (report.clone(), args.json);
+    watch_for_a_hang(args.timeout, move |failure| {
+        unfinished.failure = Some(failure);
+        unfinished.print(json);
+    });
     let outcome = test(args, &mut report);
     let freed = call_log::check_frees().map_err(|failure| failure.during("clean up"));
-    report.failure = outcome.and(freed).err();
+    report.failure = outcome.and(freed).and_then(|()| args.limits.check(&report)).err();
     report.passed = report.failure.is_none();
     if args.timings {
         report.costs = call_log::costs();
@@ -72,8 +79,9 @@ pub fn main(args: &TestArgs) -> bool {
     report.passed
 }
 
-/// Our own waits have limits; this covers a call that blocks inside the provider.
-fn watch_for_a_hang(limit: Duration, mut report: Report, json: bool) {
+/// Our own waits have limits; this covers a call that blocks inside the provider. After such a
+/// call the process ends, once `report` has returned.
+pub fn watch_for_a_hang(limit: Duration, report: impl FnOnce(Failure) + Send + 'static) {
     thread::spawn(move || {
         let call = loop {
             thread::sleep(Duration::from_millis(500));
@@ -83,8 +91,7 @@ fn watch_for_a_hang(limit: Duration, mut report: Report, json: bool) {
         };
         let failure = Failure::of(Kind::TimedOut, format!("no return within {limit:?}"))
             .because("it waits for a device, a peer or a name server that does not answer");
-        report.failure = Some(failure.during(call));
-        report.print(json);
+        report(failure.during(call));
         sys::exit_now(1);
     });
 }

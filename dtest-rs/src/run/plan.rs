@@ -54,7 +54,7 @@ pub struct Plan {
     pub signal_rate: u32,
     /// The step between sizes, or 0 to double.
     increment: u32,
-    seed: u32,
+    pub seed: u32,
 }
 
 impl Plan {

@@ -75,7 +75,8 @@ fn limits(cm: &dyn ConnectionManager, reliable: bool, credits: bool) -> Limits {
     let (qps, ird) = (number(attr.max_qp), reads(attr.max_qp_rd_atom));
     let depth = number(attr.max_qp_wr) / if device.quirks.overstates_queue_depth { 4 } else { 1 };
     // Where we signal every request, one CQ must hold a whole queue's completions.
-    let depth = if device.quirks.flush_is_incomplete { depth.min(number(attr.max_cqe)) } else { depth };
+    let depth =
+        if device.quirks.flush_is_incomplete { depth.min(number(attr.max_cqe)) } else { depth };
     Limits {
         qps,
         depth: depth.saturating_sub(reserved),
