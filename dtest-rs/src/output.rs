@@ -19,6 +19,7 @@ use crate::sys;
 
 static STDOUT: OnceLock<File> = OnceLock::new();
 static INTACT: AtomicBool = AtomicBool::new(true);
+static HAS_READER: AtomicBool = AtomicBool::new(true);
 
 pub fn claim_stdout() {
     if let Ok(copy) = io::stdout().as_fd().try_clone_to_owned() {
@@ -32,6 +33,11 @@ pub fn is_intact() -> bool {
     INTACT.load(Relaxed)
 }
 
+/// Whether every write so far has succeeded.
+pub fn has_reader() -> bool {
+    HAS_READER.load(Relaxed)
+}
+
 pub fn is_terminal() -> bool {
     STDOUT.get().is_some_and(File::is_terminal)
 }
@@ -41,6 +47,7 @@ pub fn bytes(bytes: &[u8]) {
         Some(mut file) => file.write_all(bytes),
         None => io::stdout().write_all(bytes),
     };
+    HAS_READER.fetch_and(written.is_ok(), Relaxed);
     if let Err(error) = written
         && error.kind() != ErrorKind::BrokenPipe
         && INTACT.swap(false, Relaxed)

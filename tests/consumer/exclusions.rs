@@ -126,7 +126,7 @@ const ON_PROFILES: &[(&str, &[&str], &str)] = &[
     ),
     (
         "adapter::limits_are_the_devices_own",
-        &["mlx5"],
+        &["mlx5", "bnxt_re"],
         "ibv_devinfo asks by a call that the profile leaves alone",
     ),
     (RMRS_ARE_MRS, &["mlx5", "irdma"], "its RMRs are windows"),
@@ -158,6 +158,11 @@ pub fn changes_the_system(test: &str) -> bool {
 pub fn reason(test: &str) -> Option<&'static str> {
     if changes_the_system(test) && !in_guest() {
         return Some("it changes the system, so it runs only in the guest");
+    }
+    if test == "stat::only_the_same_user_and_root_get_an_answer"
+        && !rustix::process::geteuid().is_root()
+    {
+        return Some("only root can act as other users");
     }
     if lacks_profile(test) {
         return Some("it needs another profile of tests/lab/adapters");
