@@ -31,6 +31,8 @@ Exit status:
 #[command(name = "dtest-rs", version, after_help = EPILOGUE, max_term_width = 100)]
 #[command(disable_help_flag = true, disable_help_subcommand = true)]
 #[command(args_conflicts_with_subcommands = true, color = ColorChoice::Never)]
+// As in the stock dtest, a flag may be repeated, and its last value counts.
+#[command(args_override_self = true)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -127,14 +129,14 @@ pub struct ConfArgs {
 #[derive(Args)]
 pub struct TestArgs {
     /// Be the server (the default)
-    #[arg(short, long, group = "role", help_heading = "Ends")]
+    #[arg(short, long, overrides_with = "host", help_heading = "Ends")]
     pub server: bool,
     /// Be the client of the server at this name or address on the RDMA network; with scm and
     /// ucm, on any network
-    #[arg(short, long, group = "role", help_heading = "Ends")]
+    #[arg(short, long, help_heading = "Ends")]
     pub host: Option<String>,
     /// Run both ends on this node
-    #[arg(long, group = "role", help_heading = "Ends")]
+    #[arg(long, conflicts_with_all = ["server", "host"], help_heading = "Ends")]
     pub loopback: bool,
     /// The dat.conf entry to use [default: the first that opens]
     #[arg(short = 'P', long, value_name = "NAME", help_heading = "Ends")]
@@ -160,10 +162,10 @@ pub struct TestArgs {
     #[arg(value_parser = value_parser!(u32).range(1..))]
     pub signal_rate: u32,
     /// Only the client writes
-    #[arg(short, long, conflicts_with = "pingpong", help_heading = "Test")]
+    #[arg(short, long, help_heading = "Test")]
     pub unidirectional: bool,
     /// Only stream RDMA writes
-    #[arg(short, long, conflicts_with_all = ["pingpong", "max_latency"], help_heading = "Test")]
+    #[arg(short, long, conflicts_with = "max_latency", help_heading = "Test")]
     pub write_only: bool,
     #[command(flatten)]
     pub pingpong: PingPongArgs,
@@ -187,13 +189,13 @@ pub struct TestArgs {
     pub rounds: u32,
 
     /// How this end waits for completions [default: evd]
-    #[arg(long, value_name = "HOW", group = "waiting", help_heading = "Waiting")]
+    #[arg(long, value_name = "HOW", conflicts_with_all = ["poll", "cno"], help_heading = "Waiting")]
     wait: Option<Wait>,
     /// The same as --wait poll
-    #[arg(short, long, group = "waiting", help_heading = "Waiting")]
+    #[arg(short, long, help_heading = "Waiting")]
     poll: bool,
     /// The same as --wait cno
-    #[arg(short, long, group = "waiting", help_heading = "Waiting")]
+    #[arg(short, long, help_heading = "Waiting")]
     cno: bool,
     /// The server waits this long before it accepts; a client allows for it
     #[arg(short, long, value_name = "SECONDS", default_value = "0", help_heading = "Waiting")]

@@ -10,7 +10,7 @@ use dat_abi::*;
 use rdma_node::IWARP;
 
 use super::{
-    Run,
+    Run, causes,
     link::{Link, SLICE},
     plan::Refusal,
 };
@@ -133,6 +133,11 @@ impl Backlog {
         Ok(waiting.is_some())
     }
 
+    /// The oldest request, if one has come.
+    pub fn take(&self) -> Result<Option<Request>> {
+        self.has_request().map(|_| self.waiting.take())
+    }
+
     /// The next request that `read` can make sense of. Others are rejected.
     pub fn next<T>(
         &self,
@@ -140,6 +145,9 @@ impl Backlog {
         read: impl Fn(&[u8]) -> std::result::Result<T, Refusal>,
     ) -> Result<(Request, T)> {
         let mut cause = "no client was started, or it was given another address or port".to_owned();
+        if let Some(limit) = causes::loopback_limit(&run.adapter.info) {
+            cause = format!("{cause}. If it is on another node: {limit}");
+        }
         let start = Instant::now();
         run.step("wait for a client", || {
             while start.elapsed() < run.args.timeout {

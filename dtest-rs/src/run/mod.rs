@@ -5,6 +5,7 @@
 //! [`stream`], [`round_trip`] and [`datagram`] are the timed steps.
 
 mod address_exchange;
+mod causes;
 mod channel;
 mod connect;
 mod datagram;
@@ -119,14 +120,23 @@ fn test(args: &TestArgs, report: &mut Report) -> Result<()> {
     }
     let client = |report: &mut Report, server: Server| {
         let plan = Plan::new(args, default_order(run, &node, report));
+        if plan.mode == Mode::PingPong && plan.unidirectional {
+            report.notes.push("-u has no effect on a ping-pong, in which both ends write.".into());
+        }
         if args.p2p {
             return p2p::client(run, plan, &server, report);
         }
         Session::connect(run, plan, &server, true)?.carry_out(report)
     };
     match &args.host {
-        Some(host) if args.stock_peer => stock::client(run, resolve(run, host)?, report),
-        Some(host) => client(report, Server::new(resolve(run, host)?, args.port)),
+        Some(host) => {
+            let host = resolve(run, host)?;
+            let outcome = match args.stock_peer {
+                true => stock::client(run, host, report),
+                false => client(report, Server::new(host, args.port)),
+            };
+            outcome.map_err(|failure| causes::loopback_client(failure, &adapter.info, &node, host))
+        }
         None if args.loopback => loopback::run(run, report, client),
         None if args.stock_peer => stock::server(run, report),
         None => server(run, report),

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{channel::Tag, link::SLICE, pattern::Pattern, session::Session};
+use super::{causes, channel::Tag, link::SLICE, pattern::Pattern, session::Session};
 use crate::{
     dat::{Operation, Span},
     failure::{Failure, Result},
@@ -141,7 +141,8 @@ fn bounce(
     theirs.write(last, &[0]);
     pattern(is_client, 0).fill(ours);
     channel.exchange(Tag::Ready, &[])?;
-    meter.time(|| {
+    let (first_start, mut has_arrived) = (Instant::now(), false);
+    let bounces = meter.time(|| {
         for round in 0..rounds {
             let marker = (round % 255) as u8 + 1;
             let signal = (round + 1) % plan.signal_rate == 0;
@@ -164,8 +165,13 @@ fn bounce(
                     check(round)?;
                 }
             }
+            has_arrived = true;
         }
         Ok(())
+    });
+    bounces.map_err(|failure| match has_arrived {
+        true => failure,
+        false => causes::mtu(failure, size.into(), first_start),
     })?;
     check(rounds - 1)?;
     channel.exchange(Tag::Landed, &[]).map(drop)

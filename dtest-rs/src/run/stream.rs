@@ -3,7 +3,9 @@
 //! A stream runs in batches, each transfer to a slot of its own. The clock stops between batches,
 //! while the slots are checked and filled afresh.
 
-use super::{channel::Tag, session::Session};
+use std::time::Instant;
+
+use super::{causes, channel::Tag, session::Session};
 use crate::{
     dat::Operation,
     failure::{Failure, Result},
@@ -42,7 +44,8 @@ fn stream(session: &mut Session, kind: Kind) -> Result<Stream> {
             pattern(is_client, number).fill(outgoing.span(offset, size));
         }
         channel.exchange(Tag::Ready, &[])?;
-        meter.time(|| {
+        let start = Instant::now();
+        let transfers = meter.time(|| {
             for (number, offset) in batch.clone().filter(|_| gives) {
                 let (operation, local) = match kind {
                     Kind::Write => (Operation::Write(session.peer_incoming.at(offset)), &outgoing),
@@ -59,6 +62,10 @@ fn stream(session: &mut Session, kind: Kind) -> Result<Stream> {
             }
             // And this, that the peer has all of ours, so that they may be overwritten.
             channel.exchange(Tag::Landed, &[]).map(drop)
+        });
+        transfers.map_err(|failure| match (kind, first) {
+            (Kind::Write, 0) => causes::mtu(failure, u64::from(last + 1) * size as u64, start),
+            _ => failure,
         })?;
         for (number, offset) in batch.filter(|_| gets) {
             pattern(!is_client, number).check(incoming.span(offset, size)).map_err(|failure| {

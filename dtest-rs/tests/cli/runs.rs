@@ -135,3 +135,43 @@ fn ud_on_an_entry_without_it_fails_before_any_wait() {
         Site::new().run(&format!("--ud {end}")).expect(1, &["good has no UD", "DAT_IB_UD"]);
     }
 }
+
+/// Test scripts for the stock dtest join their options, and it takes any of them together.
+#[test]
+fn any_two_flags_of_the_stock_dtest_go_together() {
+    let flags =
+        ["-u", "-w", "-W", "-D", "-a", "-i 100", "-p", "-c", "-t", "-v", "-d 0", "-S 2", "-B 1"];
+    let site = Site::new();
+    for (n, first) in flags.iter().enumerate() {
+        for second in &flags[n..] {
+            site.run(&format!("--loopback -b 256 -B 4 {first} {second}")).expect(0, &["PASSED"]);
+        }
+    }
+}
+
+#[test]
+fn the_last_value_counts_and_a_ping_pong_overrides_a_stream() {
+    let report = loopback("-P other -P good -b 1 -B 1 -w -u -D -a -b 4 -B 3 -c -p");
+    assert_eq!(steps(&report), ["write_pingpong"]);
+    assert_eq!(column(&report["write_pingpong"], "size"), json!([1, 2, 4]));
+    assert_eq!(column(&report["write_pingpong"], "count"), json!([3, 3, 3]));
+    assert_eq!(report["wait"], "poll");
+    assert!(report["notes"][0].as_str().unwrap().starts_with("-u has no effect"));
+    for (flags, role) in [("-s -h 127.0.0.1", "client"), ("-h 127.0.0.1 -s", "server")] {
+        let finished = Site::with("").run(&format!("--json {flags}")).expect(1, &[]);
+        assert_eq!(finished.json()["role"], role);
+    }
+}
+
+#[test]
+fn limits_judge_a_pair() {
+    loopback("-B 9 --min-bandwidth 0.000001 --max-latency 1000000000");
+    let site = Site::new();
+    let (bandwidth, latency) = ("--min-bandwidth 1000000000", "--max-latency 0.001");
+    for (test, limit) in [("", bandwidth), ("-w", bandwidth), ("", latency), ("-W", latency)] {
+        site.run(&format!("--loopback -B 9 {test} {limit}")).expect(1, &["FAILED: ", limit]);
+    }
+    let mut server = Running::start(&mut site.command("--port 0 --max-latency 1000000000"));
+    site.run(&format!("{} -B 9", server.target())).expect(0, &[]);
+    server.finish().expect(1, &["--max-latency cannot be checked"]);
+}
