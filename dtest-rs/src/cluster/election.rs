@@ -58,7 +58,7 @@ impl<'a> Election<'a> {
         for batch in earlier.chunks(BATCH) {
             for (&place, answer) in batch.iter().zip(ask(job, batch)) {
                 match answer {
-                    Err(failure) => _ = missing.insert(place, State::Absent(failure)),
+                    Err(failure) => _ = missing.insert(place, State::of_failed_call(failure)),
                     Ok(()) if Instant::now() < self.deadline => {
                         self.next_try = Instant::now() + PAUSE;
                         return Ok(None);

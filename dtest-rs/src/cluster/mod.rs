@@ -68,7 +68,12 @@ pub fn main(mut args: ClusterArgs) -> Result<bool> {
     let ia_address = series.as_ref().ok().and_then(|series| series.info().address);
     let place = match named_place {
         Some(place) => place,
-        None => place::find(&hosts, &node, ia_address)?,
+        None => place::find(&hosts, &node, ia_address).inspect_err(|_| {
+            // The entry's address might have been in the list.
+            if let Err(failure) = &series {
+                eprintln!("dtest-rs: {failure}");
+            }
+        })?,
     };
     member::take_part(&Arc::new(Job { args, hosts, place }), &node, &series)
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{schedule::Pair, settings::Settings};
 use crate::{
-    failure::{Failure, Result},
+    failure::{Failure, Kind, Result},
     report::{Report, figure},
 };
 
@@ -20,7 +20,7 @@ pub enum State {
     Absent(Failure),
     /// It answered, and later stopped answering.
     Died(Failure),
-    /// It answers, but its entry does not work.
+    /// It answers, but it refuses to take part or its entry does not work.
     Failed(Failure),
 }
 
@@ -62,6 +62,13 @@ pub struct Results {
     pub rounds: usize,
     /// The key has the lower index first.
     links: BTreeMap<Pair, Link>,
+}
+
+impl State {
+    /// The state of a node that did not accept a call on the control port.
+    pub fn of_failed_call(failure: Failure) -> Self {
+        if failure.kind == Kind::Peer { Self::Failed(failure) } else { Self::Absent(failure) }
+    }
 }
 
 impl Figures {

@@ -45,7 +45,6 @@ pub struct Roster<'a> {
     ia_addresses: HashMap<usize, String>,
     sender: Sender<(usize, Event)>,
     events: Receiver<(usize, Event)>,
-    last_trial: u32,
 }
 
 impl<'a> Roster<'a> {
@@ -55,7 +54,7 @@ impl<'a> Roster<'a> {
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
         let (sender, events) = mpsc::channel();
         let (writers, ia_addresses) = Default::default();
-        Self { job, writers, ia_addresses, sender, events, last_trial: 0 }
+        Self { job, writers, ia_addresses, sender, events }
     }
 
     /// Calls the nodes at `places`, until each has answered or `patience` has passed.
@@ -122,8 +121,7 @@ impl<'a> Roster<'a> {
         let (start, args) = (Instant::now(), &self.job.args);
         let mut running = HashMap::new();
         for &(client, server) in pairs {
-            self.last_trial = self.last_trial.wrapping_add(1);
-            let trial = Trial { id: self.last_trial, size: args.size, count: args.count };
+            let trial = Trial::new(args.size, args.count);
             let address = self.ia_addresses[&server].clone();
             self.order(server, &Order::Serve(trial));
             self.order(client, &Order::Connect { trial, server, address });
@@ -183,7 +181,7 @@ fn attend(job: &Job, place: usize, deadline: Instant, pass_on: impl Fn(Event)) {
         match control::call(job, place, true, left.max(job.grace() / 3)) {
             Ok(connection) => break connection,
             Err(failure) if failure.kind == Kind::Peer || Instant::now() + pause >= deadline => {
-                return pass_on(Event::Gone(State::Absent(failure)));
+                return pass_on(Event::Gone(State::of_failed_call(failure)));
             }
             Err(_) => thread::sleep(pause),
         }
@@ -222,7 +220,7 @@ fn exclude_loopback_entries(results: &mut Results) {
 fn combine(client: Result<Option<Figures>>, server: Result<Option<Figures>>) -> Result<Figures> {
     match (client, server) {
         (Err(Failure { kind: Kind::Peer | Kind::Connection, .. }), Err(failure))
-            if failure.kind == Kind::Error =>
+            if matches!(failure.kind, Kind::Error | Kind::TimedOut) =>
         {
             Err(failure)
         }

@@ -10,7 +10,7 @@ use super::{
     Run,
     address_exchange::{self, Server},
     connect::Backlog,
-    default_order, open,
+    default_order, open, pattern,
     plan::{Plan, Refusal},
     session::Session,
 };
@@ -26,9 +26,16 @@ use crate::{
 #[derive(Clone, Copy, Deserialize, Serialize)]
 pub struct Trial {
     /// Seeds the data, and lets the server tell this connection request from a stale one.
-    pub id: u32,
-    pub size: u32,
-    pub count: u32,
+    id: u32,
+    size: u32,
+    count: u32,
+}
+
+impl Trial {
+    /// The id is random, so that a request left over from another leader's trial does not match.
+    pub fn new(size: u32, count: u32) -> Self {
+        Self { id: pattern::random() as u32, size, count }
+    }
 }
 
 pub struct Series<'a> {
@@ -84,15 +91,17 @@ impl<'a> Series<'a> {
     /// Is the server. Until the client connects it calls `is_cancelled`, which should sleep briefly,
     /// and it returns as soon as that gives true.
     pub fn serve(&self, trial: Trial, mut is_cancelled: impl FnMut() -> bool) -> Result<()> {
-        while !self.backlog.has_request()? {
+        let (request, plan) = loop {
             sys::check_interrupt()?;
-            if is_cancelled() {
-                return Ok(());
+            match self.backlog.take()? {
+                Some(mut request) => match Plan::decode(&request.private_data) {
+                    Ok(plan) if plan.seed == trial.id => break (request, plan),
+                    other => request.reject(&other.err().unwrap_or(Refusal::Busy).encode()),
+                },
+                None if is_cancelled() => return Ok(()),
+                None => {}
             }
-        }
-        let (request, plan) = self.backlog.next(self.run(), |private_data| {
-            Some(Plan::decode(private_data)?).filter(|it| it.seed == trial.id).ok_or(Refusal::Busy)
-        })?;
+        };
         let mut report = Report::new(Role::Server, self.args.wait());
         Session::accept(self.run(), &self.backlog, request, plan)?.carry_out(&mut report)?;
         call_log::check_frees()

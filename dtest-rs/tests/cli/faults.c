@@ -2,6 +2,7 @@
  * registered. FAULT chooses how:
  *
  *   write, read, send  the third large transfer of that kind carries one wrong byte
+ *   each-write         every large write does, on a server too
  *   stale-write        the third large write carries the data of the second
  *   client-first       a strict iWARP adapter: a server that sends first loses the connection
  *   lossy              a UC queue pair that drops two of the client's large messages
@@ -64,6 +65,7 @@ static DAT_RETURN post_write(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET 
                              DAT_COMPLETION_FLAGS flags) {
     last_target = *remote;
     if (!is_server && strikes("write", local, 3)) *victim(local) ^= 0x10;
+    if (fault("each-write") && local->segment_length >= LARGE) *victim(local) ^= 0x10;
     if (!is_server && strikes("stale-write", local, 3))
         local->virtual_address -= local->segment_length;
     if (!is_server && strikes("local-error", local, 3)) has_died = 1;

@@ -4,6 +4,7 @@
 //! provider.
 
 mod arguments;
+mod cluster;
 mod conf;
 mod dat_1_2;
 mod doctor;
