@@ -40,10 +40,10 @@ PAGES := docs/configuration.md docs/daplrs.7
 LINT_SUITES := rustfmt clippy shellcheck ruff mypy header tables imports
 FAST_SUITES := cargo tcp-stock registry headers
 # These need no guest either, but take longer or download Intel MPI.
-HOST_SUITES := tcp-mpi tcp-capture memcheck models fuzz install compat ours-tcp dat-1.2
+HOST_SUITES := tcp-mpi tcp-capture memcheck models fuzz install compat ours-tcp dat-1.2 cluster
 GUEST_SUITES := overhead dtest-rs pair consumer device-faults link-faults verbs verbs-seam \
 	managers managers-pair adapters adapter-faults iwarp tcp-interop compat-devices registry-devices \
-	dat-1.2-devices
+	dat-1.2-devices cluster-pair
 TEST_SUITES := $(LINT_SUITES) $(FAST_SUITES) $(HOST_SUITES) $(GUEST_SUITES)
 # Only `make test-full` runs these.
 LONG_SUITES := memcheck-all fuzz-long soak portable msrv coverage \
@@ -142,6 +142,8 @@ suite-compat: $(READY)
 	$(LAB)/compat-suite interfaces conf dtest-rs tcp
 suite-dat-1.2: $(READY)
 	$(LAB)/dat-1.2-suite host
+suite-cluster: $(READY)
+	$(LAB)/cluster-suite namespaces
 
 suite-overhead: $(READY)
 	$(LAB)/overhead --check libdaplofa.so.2 target/release/libdaplrs.so
@@ -149,6 +151,8 @@ suite-dtest-rs: $(READY)
 	$(LAB)/rdma-vm $(LAB)/dtest-rs-suite
 suite-pair: $(READY)
 	$(LAB)/verbs-suite pair
+suite-cluster-pair: $(READY)
+	$(LAB)/cluster-suite guests
 suite-consumer: $(READY)
 	$(LAB)/consumer-suite
 suite-device-faults: $(READY)

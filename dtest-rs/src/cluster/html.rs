@@ -119,7 +119,7 @@ fn nodes(summary: &Summary) -> Markup {
                         @let median = metric.median(links.iter().copied());
                         td { (median.map(|it| metric.with_unit(it)).unwrap_or_default()) }
                     }
-                    td { (node.settings.get("version").map_or("", String::as_str)) }
+                    td { (node.settings.get("provider").map_or("", String::as_str)) }
                 }
             }
         }

@@ -20,6 +20,8 @@ pub struct Difference<'a> {
     pub nodes: Vec<usize>,
     pub value: Option<&'a str>,
     pub usual: Option<&'a str>,
+    /// The number of nodes that have the usual value.
+    pub usual_count: usize,
 }
 
 pub fn of_this_node(node: &Node, adapter: Option<&AdapterInfo>) -> Settings {
@@ -33,10 +35,10 @@ pub fn of_this_node(node: &Node, adapter: Option<&AdapterInfo>) -> Settings {
     if let Some(info) = adapter {
         set("entry", Some(info.entry.clone()));
         set("library", Some(info.library.path.clone()));
-        set("version", Some(info.library.version.clone()));
+        set("provider", Some(info.library.version.clone()));
         set("transport", info.transport.clone());
         set("fabric", info.fabric.clone());
-        set("cm", info.cm.clone());
+        set("cm", info.cm.clone().filter(|_| info.transport.as_deref() != Some("tcp")));
         set("MTU", info.max_datagram.map(|bytes| bytes.to_string()));
         set("parameters", parameters(node, &info.entry));
     }
@@ -70,13 +72,14 @@ pub fn differences(nodes: &[NodeResult]) -> Vec<Difference<'_>> {
         }
         let mut groups = Vec::from_iter(groups);
         groups.sort_by_key(|(_, nodes)| (Reverse(nodes.len()), nodes[0]));
-        let (usual, _) = groups.remove(0);
+        let (usual, usual_nodes) = groups.remove(0);
         let unusual = groups.into_iter();
         differences.extend(unusual.map(|(value, nodes)| Difference {
             setting,
             nodes,
             value,
             usual,
+            usual_count: usual_nodes.len(),
         }));
     }
     differences
@@ -103,12 +106,19 @@ mod tests {
         assert_eq!(
             differences(&nodes),
             [
-                Difference { setting: "X", nodes: vec![3], value: Some("y"), usual: None },
+                Difference {
+                    setting: "X",
+                    nodes: vec![3],
+                    value: Some("y"),
+                    usual: None,
+                    usual_count: 2
+                },
                 Difference {
                     setting: "version",
                     nodes: vec![0],
                     value: Some("1"),
-                    usual: Some("2")
+                    usual: Some("2"),
+                    usual_count: 2
                 },
             ]
         );

@@ -60,7 +60,7 @@ impl<'a> Summary<'a> {
         )];
         let own = &self.results.nodes[*place].settings;
         let entry = own.get("entry").map(|entry| {
-            let facts = ["version", "fabric", "cm"].into_iter().filter_map(|name| own.get(name));
+            let facts = ["provider", "fabric", "cm"].into_iter().filter_map(|name| own.get(name));
             format!(", using {entry} ({})", facts.cloned().collect::<Vec<_>>().join(", "))
         });
         lines.push(format!("Reported by {}{}", hosts[*place], entry.unwrap_or_default()));
@@ -81,10 +81,12 @@ impl<'a> Summary<'a> {
         }
     }
 
-    pub fn describe(&self, Difference { setting, nodes, value, usual }: &Difference) -> String {
+    pub fn describe(&self, difference: &Difference) -> String {
+        let Difference { setting, nodes, value, usual, usual_count } = difference;
         let [value, usual] = [value, usual].map(|value| value.unwrap_or("not set"));
         let names = some_names(&self.job.hosts, nodes);
-        format!("{names}: {setting} is {value}; on most nodes it is {usual}")
+        let others = output::count(*usual_count, "other node", "other nodes");
+        format!("{names}: {setting} is {value}; on {others} it is {usual}")
     }
 }
 

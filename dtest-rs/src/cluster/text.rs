@@ -56,6 +56,8 @@ fn heat_map(summary: &Summary, colour: bool) -> Vec<String> {
         number if number % 5 == 0 => format!("{number:<2}"),
         _ => "  ".into(),
     };
+    // After a figure, a dot would look like a decimal point.
+    let mark = |grade| if has_figures && grade == Grade::Normal { ' ' } else { mark(grade) };
     let draw = |cell: Cell, metric: Metric| {
         let (value, mark) = (cell.link.and_then(|link| metric.of(link)), mark(cell.grade));
         let text = match has_figures {
@@ -81,7 +83,8 @@ fn heat_map(summary: &Summary, colour: bool) -> Vec<String> {
         lines.push(format!("{:2} {label:label_width$} {cells}", row + 1));
     }
     let key = |&grade| format!("{} {}", paint(mark(grade).into(), grade, colour), grade.meaning());
-    lines.extend(Grade::ALL.chunks(3).map(|it| Vec::from_iter(it.iter().map(key)).join("   ")));
+    let grades = Vec::from_iter(Grade::ALL.into_iter().filter(|&grade| mark(grade) != ' '));
+    lines.extend(grades.chunks(3).map(|it| Vec::from_iter(it.iter().map(key)).join("   ")));
     lines.extend(bandwidth.note());
     lines.iter().map(|line| line.trim_end().to_owned()).collect()
 }

@@ -187,7 +187,8 @@ fn a_setting_that_differs_is_pointed_out_and_stays_text_in_the_page() {
     let cluster = Cluster::new(3);
     let path = cluster.site.folder.path().join("page.html");
     let set = |node: &mut Command| _ = node.env("DAPL_SITE", "<script>");
-    let line = format!("{}: DAPL_SITE is <script>; on most nodes it is not set", cluster.host(3));
+    let line =
+        format!("{}: DAPL_SITE is <script>; on 2 other nodes it is not set", cluster.host(3));
     finish(cluster.run_with(3, &format!("--html {}", path.display()), set), 0).expect(0, &[&line]);
     let page = fs::read_to_string(path).unwrap();
     assert!(page.contains("DAPL_SITE is &lt;script&gt;") && page.contains("PASSED"), "{page}");
