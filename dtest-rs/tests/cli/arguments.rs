@@ -46,14 +46,17 @@ fn each_stock_flag_has_a_long_name() {
 #[test]
 fn the_manual_the_completions_and_the_docs_have_every_option() {
     let site = Site::with("");
-    let help =
-        ["", "list", "doctor", "conf"].map(|c| site.run(&format!("{c} --help")).stdout).concat();
+    let help = ["", "list", "doctor", "conf", "cluster"]
+        .map(|c| site.run(&format!("{c} --help")).stdout)
+        .concat();
     let words = help.split_whitespace().filter_map(|word| word.strip_prefix("--"));
     let options: Vec<_> = words.map(|word| word.trim_end_matches([',', '.', ';'])).collect();
     assert!(options.contains(&"stock-peer") && options.contains(&"migrate"));
 
     let generate = |what| site.run(&format!("generate {what}")).expect(0, &[]).stdout;
-    let docs = include_str!("../../../docs/dtest-rs.md").to_owned();
+    let docs =
+        [include_str!("../../../docs/dtest-rs.md"), include_str!("../../../docs/cluster.md")]
+            .concat();
     for text in ["man", "bash", "zsh", "fish"].map(generate).into_iter().chain([docs]) {
         let text = text.replace("\\-", "-").replace(" -l ", " --");
         for option in &options {
