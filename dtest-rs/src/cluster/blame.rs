@@ -66,7 +66,7 @@ impl Thresholds {
             Some(Threshold { metric, value: limit?, median: None, fails_the_run: true })
         });
         let relative = limits.into_iter().filter_map(|(metric, limit)| {
-            let median = metric.median(results.links())?;
+            let median = results.median(metric)?;
             let value = match metric {
                 Metric::Bandwidth => median / far_slowdown(metric),
                 Metric::Latency => median * far_slowdown(metric),
@@ -240,6 +240,16 @@ mod tests {
     #[test]
     fn ordinary_spread_blames_nobody() {
         assert_eq!(blamed(8, false, |ends| ends.contains(&3).then_some((700.0, 5.0))), "");
+    }
+
+    #[test]
+    fn better_figures_from_an_idle_fabric_make_no_other_link_slow() {
+        let mut results = results(8, false, |_| None);
+        let idle = Figures { write_mb_per_s: 9000.0, read_mb_per_s: None, latency_us: 0.2 };
+        for pair in Vec::from_iter(results.links().map(Link::pair).skip(3)) {
+            results.record(Link::new(pair, Ok(idle)));
+        }
+        assert_eq!(blamed_with(&results, Limits::default()), "");
     }
 
     #[test]

@@ -59,7 +59,7 @@ impl<'a> HeatMap<'a> {
         let rows = labels.len();
         let mut cells =
             vec![Cell { grade: Grade::Untested, link: None, slowdown: 0.0 }; rows * rows];
-        let median = metric.median(summary.results.links());
+        let median = summary.results.median(metric);
         for link in summary.results.links() {
             let slowdown =
                 metric.of(link).zip(median).map(|(it, median)| metric.slowdown(it, median));

@@ -7,7 +7,7 @@ use super::{
     Job, blame,
     election::Missing,
     html, json,
-    progress::Progress,
+    progress::{self, Progress},
     results::{Link, Results, State},
     roster::Roster,
     schedule,
@@ -23,6 +23,9 @@ use crate::{
 const MOST_TIMEOUTS: usize = 3;
 /// How many more times a slow link is measured before it is believed.
 const RETESTS: u32 = 3;
+/// Retesting ends once this many retests for each node have been slow, as on a fabric that is slow
+/// throughout.
+const SLOW_RETESTS_PER_NODE: usize = 8;
 /// How many links of a slow node are measured again, if they stay slow.
 const CONFIRMATIONS: usize = 2;
 
@@ -120,11 +123,12 @@ impl Timeouts {
 /// Measures each slow link again while the others are idle, so that a busy moment blames nobody.
 fn retest_slow_links(job: &Job, roster: &mut Roster, results: &mut Results) -> Result<()> {
     let mut confirmed = HashMap::<usize, usize>::new();
-    let mut budget = 8 * job.hosts.len();
-    // Better figures raise the median, which can make further links slow.
+    let thresholds = blame::Thresholds::new(results, job.args.limits);
+    let mut budget = SLOW_RETESTS_PER_NODE * job.hosts.len();
+    progress::retesting(results.links().filter(|link| thresholds.is_slow(link)).count());
+    // A pass may clear a node, and then the next one takes those of its links that were skipped.
     loop {
-        let (thresholds, budget_before) =
-            (blame::Thresholds::new(results, job.args.limits), budget);
+        let mut has_tested = false;
         let blamed = blame::find(results, &thresholds);
         let is_blamed = |node| blamed.iter().any(|blame| blame.nodes == [node]);
         let is_suspect = |link: &Link| thresholds.is_slow(link) && link.retests < RETESTS;
@@ -139,8 +143,9 @@ fn retest_slow_links(job: &Job, roster: &mut Roster, results: &mut Results) -> R
                 && results.has_both_ends(pair)
                 && results.link(pair).is_some_and(is_suspect)
             {
-                budget -= 1;
+                has_tested = true;
                 for (link, _) in roster.test(&[pair], results)? {
+                    budget -= usize::from(thresholds.is_slow(&link));
                     results.record(link);
                 }
             }
@@ -150,7 +155,7 @@ fn retest_slow_links(job: &Job, roster: &mut Roster, results: &mut Results) -> R
                 }
             }
         }
-        if budget == budget_before {
+        if !has_tested {
             return Ok(());
         }
     }

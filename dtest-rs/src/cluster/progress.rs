@@ -8,6 +8,7 @@ use std::{
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{hosts::Hosts, summary::some_names};
+use crate::output;
 
 /// The number of lines that stand in for the bar when standard error is not a terminal, as under
 /// srun, pdsh and mpirun.
@@ -15,6 +16,12 @@ const STEPS: usize = 10;
 
 pub fn waiting(hosts: &Hosts, places: &[usize], patience: Duration) {
     eprintln!("Waiting up to {patience:?} for {}", some_names(hosts, places));
+}
+
+pub fn retesting(links: usize) {
+    if links > 0 {
+        eprintln!("Checking {} again", output::count(links, "slow link", "slow links"));
+    }
 }
 
 pub struct Progress {

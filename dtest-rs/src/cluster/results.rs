@@ -53,6 +53,8 @@ pub struct Link {
     pub client: usize,
     pub server: usize,
     pub outcome: Result<Figures>,
+    /// The figures of its first measurement, which `outcome` has too unless it was measured again.
+    first: Option<Figures>,
     /// How many more times it was measured because it seemed slow.
     pub retests: u32,
 }
@@ -98,12 +100,14 @@ impl Metric {
 
     /// The link's figure, if it passed.
     pub fn of(self, link: &Link) -> Option<f64> {
-        let Figures { write_mb_per_s: write, read_mb_per_s, latency_us } =
-            *link.outcome.as_ref().ok()?;
-        Some(match self {
+        link.outcome.as_ref().ok().map(|figures| self.among(*figures))
+    }
+
+    fn among(self, Figures { write_mb_per_s: write, read_mb_per_s, latency_us }: Figures) -> f64 {
+        match self {
             Self::Bandwidth => read_mb_per_s.map_or(write, |read| read.min(write)),
             Self::Latency => latency_us,
-        })
+        }
     }
 
     /// How many times worse `value` is than `reference`. Below 1 it is better.
@@ -114,10 +118,13 @@ impl Metric {
         }
     }
 
+    pub fn median<'a>(self, links: impl IntoIterator<Item = &'a Link>) -> Option<f64> {
+        self.middle(links.into_iter().filter_map(|link| self.of(link)).collect())
+    }
+
     /// Of an even number of figures it takes the better of the middle two, so that one slow node in
     /// four does not set the median.
-    pub fn median<'a>(self, links: impl IntoIterator<Item = &'a Link>) -> Option<f64> {
-        let mut values: Vec<_> = links.into_iter().filter_map(|link| self.of(link)).collect();
+    fn middle(self, mut values: Vec<f64>) -> Option<f64> {
         values.sort_by(|a, b| self.slowdown(*a, 1.0).total_cmp(&self.slowdown(*b, 1.0)));
         values.get(values.len().checked_sub(1)? / 2).copied()
     }
@@ -136,7 +143,7 @@ impl Metric {
 
 impl Link {
     pub fn new((client, server): Pair, outcome: Result<Figures>) -> Self {
-        Self { client, server, outcome, retests: 0 }
+        Self { client, server, first: outcome.as_ref().ok().copied(), outcome, retests: 0 }
     }
 
     pub fn pair(&self) -> Pair {
@@ -170,6 +177,12 @@ impl Results {
 
     pub fn links(&self) -> impl Iterator<Item = &Link> {
         self.links.values()
+    }
+
+    /// The cluster's median. It takes each link's first measurement: a later one ran on an idle
+    /// fabric, and would raise the median until links that ran under load seemed slow.
+    pub fn median(&self, metric: Metric) -> Option<f64> {
+        metric.middle(self.links().filter_map(|link| Some(metric.among(link.first?))).collect())
     }
 
     /// Each node's links.

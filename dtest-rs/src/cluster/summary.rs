@@ -64,7 +64,7 @@ impl<'a> Summary<'a> {
             format!(", using {entry} ({})", facts.cloned().collect::<Vec<_>>().join(", "))
         });
         lines.push(format!("Reported by {}{}", hosts[*place], entry.unwrap_or_default()));
-        let median = |metric: Metric| Some(metric.with_unit(metric.median(self.results.links())?));
+        let median = |metric: Metric| Some(metric.with_unit(self.results.median(metric)?));
         if let [Some(bandwidth), Some(latency)] = Metric::BOTH.map(median) {
             lines.push(format!("Median bandwidth {bandwidth} both ways, median latency {latency}"));
         }
