@@ -32,6 +32,8 @@ Exit status:
 #[command(name = "dtest-rs", version, after_help = EPILOGUE, max_term_width = 100)]
 #[command(disable_help_flag = true, disable_help_subcommand = true)]
 #[command(args_conflicts_with_subcommands = true, color = ColorChoice::Never)]
+// As in the stock dtest, a flag may be repeated, and its last value counts.
+#[command(args_override_self = true)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -47,6 +49,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Test every pair of nodes; start it once on each node, with srun, pdsh or mpirun
+    Cluster(crate::cluster::ClusterArgs),
     /// Show each dat.conf entry: its device, address and limits, or why it does not open
     List(InspectArgs),
     /// Check dat.conf, devices, addresses, the locked-memory limit, DAPL_* and I_MPI_* variables
@@ -105,14 +109,14 @@ pub struct InspectArgs {
 #[derive(Args)]
 pub struct TestArgs {
     /// Be the server (the default)
-    #[arg(short, long, group = "role", help_heading = "Ends")]
+    #[arg(short, long, overrides_with = "host", help_heading = "Ends")]
     pub server: bool,
     /// Be the client of the server at this name or address on the RDMA network; with scm and
     /// ucm, on any network
-    #[arg(short, long, group = "role", help_heading = "Ends")]
+    #[arg(short, long, help_heading = "Ends")]
     pub host: Option<String>,
     /// Run both ends on this node
-    #[arg(long, group = "role", help_heading = "Ends")]
+    #[arg(long, conflicts_with_all = ["server", "host"], help_heading = "Ends")]
     pub loopback: bool,
     /// The dat.conf entry to use [default: the first that opens]
     #[arg(short = 'P', long, value_name = "NAME", help_heading = "Ends")]
@@ -138,10 +142,10 @@ pub struct TestArgs {
     #[arg(value_parser = value_parser!(u32).range(1..))]
     pub signal_rate: u32,
     /// Only the client writes
-    #[arg(short, long, conflicts_with = "pingpong", help_heading = "Test")]
+    #[arg(short, long, help_heading = "Test")]
     pub unidirectional: bool,
     /// Only stream RDMA writes
-    #[arg(short, long, conflicts_with = "pingpong", help_heading = "Test")]
+    #[arg(short, long, conflicts_with = "max_latency", help_heading = "Test")]
     pub write_only: bool,
     #[command(flatten)]
     pub pingpong: PingPongArgs,
@@ -152,12 +156,12 @@ pub struct TestArgs {
     /// Try each order of --first on fresh connections, and give a verdict on each
     #[arg(long, help_heading = "Test")]
     #[arg(conflicts_with_all = ["first", "write_only", "unidirectional", "pingpong"])]
-    #[arg(conflicts_with_all = ["size", "count"])]
+    #[arg(conflicts_with_all = ["size", "count", "min_bandwidth", "max_latency"])]
     pub p2p: bool,
     /// Only bounce unreliable datagrams, on an scm or ucm entry. A lost one is sent again
     #[arg(long, help_heading = "Test")]
     #[arg(conflicts_with_all = ["first", "write_only", "unidirectional", "pingpong"])]
-    #[arg(conflicts_with_all = ["p2p", "stock_peer"])]
+    #[arg(conflicts_with_all = ["p2p", "stock_peer", "min_bandwidth"])]
     pub ud: bool,
     /// Connections for each order of --p2p
     #[arg(long, value_name = "N", default_value_t = 10, requires = "p2p", help_heading = "Test")]
@@ -165,13 +169,13 @@ pub struct TestArgs {
     pub rounds: u32,
 
     /// How this end waits for completions [default: evd]
-    #[arg(long, value_name = "HOW", group = "waiting", help_heading = "Waiting")]
+    #[arg(long, value_name = "HOW", conflicts_with_all = ["poll", "cno"], help_heading = "Waiting")]
     wait: Option<Wait>,
     /// The same as --wait poll
-    #[arg(short, long, group = "waiting", help_heading = "Waiting")]
+    #[arg(short, long, help_heading = "Waiting")]
     poll: bool,
     /// The same as --wait cno
-    #[arg(short, long, group = "waiting", help_heading = "Waiting")]
+    #[arg(short, long, help_heading = "Waiting")]
     cno: bool,
     /// The server waits this long before it accepts; a client allows for it
     #[arg(short, long, value_name = "SECONDS", default_value = "0", help_heading = "Waiting")]
@@ -181,6 +185,9 @@ pub struct TestArgs {
     #[arg(long, value_name = "SECONDS", default_value = "60", help_heading = "Waiting")]
     #[arg(value_parser = limit)]
     pub timeout: Duration,
+
+    #[command(flatten)]
+    pub limits: crate::report::Limits,
 
     /// Report the cost of each open, create and free
     #[arg(short, long, help_heading = "Report")]
@@ -197,7 +204,7 @@ pub struct TestArgs {
 }
 
 #[derive(Args)]
-#[group(id = "pingpong", multiple = true)]
+#[group(id = "pingpong", multiple = true, conflicts_with = "min_bandwidth")]
 pub struct PingPongArgs {
     /// Only bounce an RDMA write, watching the buffer's last byte
     #[arg(short = 'W', long, help_heading = "Test")]
@@ -250,7 +257,7 @@ pub fn spelling(value: impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
-fn size(text: &str) -> Result<u32, String> {
+pub fn size(text: &str) -> Result<u32, String> {
     let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let shift = match unit.to_ascii_lowercase().as_str() {
         "" => Some(0),
@@ -273,7 +280,7 @@ fn seconds(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "give a number of seconds up to a million, such as 10 or 0.5".into())
 }
 
-fn limit(text: &str) -> Result<Duration, String> {
+pub fn limit(text: &str) -> Result<Duration, String> {
     Some(seconds(text)?).filter(|limit| !limit.is_zero()).ok_or("it must be more than 0".into())
 }
 

@@ -5,6 +5,7 @@
 //! [`stream`], [`round_trip`] and [`datagram`] are the timed steps.
 
 mod address_exchange;
+mod causes;
 mod channel;
 mod connect;
 mod datagram;
@@ -15,6 +16,7 @@ mod p2p;
 mod pattern;
 mod plan;
 mod round_trip;
+mod series;
 mod session;
 mod stock;
 mod stock_exchange;
@@ -29,10 +31,12 @@ use std::{
 };
 
 use address_exchange::Server;
+pub use address_exchange::bind_every_address;
 use connect::Backlog;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use plan::{Mode, Plan};
 use rdma_node::Node;
+pub use series::{Series, Trial};
 use session::Session;
 
 use crate::{
@@ -60,10 +64,14 @@ pub fn main(args: &TestArgs) -> bool {
         _ => Role::Server,
     };
     let mut report = Report::new(role, args.wait());
-    watch_for_a_hang(args.timeout, report.clone(), args.json);
+    let (mut unfinished, json) = (report.clone(), args.json);
+    watch_for_a_hang(args.timeout, move |failure| {
+        unfinished.failure = Some(failure);
+        unfinished.print(json);
+    });
     let outcome = test(args, &mut report);
     let freed = call_log::check_frees().map_err(|failure| failure.during("clean up"));
-    report.failure = outcome.and(freed).err();
+    report.failure = outcome.and(freed).and_then(|()| args.limits.check(&report)).err();
     report.passed = report.failure.is_none();
     if args.timings {
         report.costs = call_log::costs();
@@ -72,8 +80,9 @@ pub fn main(args: &TestArgs) -> bool {
     report.passed
 }
 
-/// Our own waits have limits; this covers a call that blocks inside the provider.
-fn watch_for_a_hang(limit: Duration, mut report: Report, json: bool) {
+/// Our own waits have limits; this covers a call that blocks inside the provider. After such a
+/// call the process ends, once `report` has returned.
+pub fn watch_for_a_hang(limit: Duration, report: impl FnOnce(Failure) + Send + 'static) {
     thread::spawn(move || {
         let call = loop {
             thread::sleep(Duration::from_millis(500));
@@ -83,8 +92,7 @@ fn watch_for_a_hang(limit: Duration, mut report: Report, json: bool) {
         };
         let failure = Failure::of(Kind::TimedOut, format!("no return within {limit:?}"))
             .because("it waits for a device, a peer or a name server that does not answer");
-        report.failure = Some(failure.during(call));
-        report.print(json);
+        report(failure.during(call));
         sys::exit_now(1);
     });
 }
@@ -112,14 +120,23 @@ fn test(args: &TestArgs, report: &mut Report) -> Result<()> {
     }
     let client = |report: &mut Report, server: Server| {
         let plan = Plan::new(args, default_order(run, &node, report));
+        if plan.mode == Mode::PingPong && plan.unidirectional {
+            report.notes.push("-u has no effect on a ping-pong, in which both ends write.".into());
+        }
         if args.p2p {
             return p2p::client(run, plan, &server, report);
         }
         Session::connect(run, plan, &server, true)?.carry_out(report)
     };
     match &args.host {
-        Some(host) if args.stock_peer => stock::client(run, resolve(run, host)?, report),
-        Some(host) => client(report, Server::new(resolve(run, host)?, args.port)),
+        Some(host) => {
+            let host = resolve(run, host)?;
+            let outcome = match args.stock_peer {
+                true => stock::client(run, host, report),
+                false => client(report, Server::new(host, args.port)),
+            };
+            outcome.map_err(|failure| causes::loopback_client(failure, &adapter.info, &node, host))
+        }
         None if args.loopback => loopback::run(run, report, client),
         None if args.stock_peer => stock::server(run, report),
         None => server(run, report),

@@ -9,14 +9,16 @@ fn a_usage_error_exits_2_and_names_the_argument() {
     let site = Site::with("");
     for (arguments, named) in [
         ("-h", "--host"),
-        ("-s -h node", "--host"),
+        ("--loopback -s", "--server"),
         ("--loopback -h node", "--host"),
         ("-b 0", "from 1 to 1G"),
         ("-b 4MB", "such as 4096, 64K or 1M"),
         ("-B 0", "--count"),
         ("-S 0", "--signal-rate"),
-        ("-p -c", "--cno"),
-        ("-w -a", "--write-only"),
+        ("--wait fd -c", "--cno"),
+        ("--min-bandwidth 0", "above 0"),
+        ("--min-bandwidth 5 -W", "--min-bandwidth"),
+        ("--max-latency 5 -w", "--max-latency"),
         ("--first peer", "client, server, both"),
         ("--p2p --first client", "--first"),
         ("--rounds 3", "--p2p"),
@@ -44,7 +46,7 @@ fn each_stock_flag_has_a_long_name() {
 #[test]
 fn the_manual_the_completions_and_the_docs_have_every_option() {
     let site = Site::with("");
-    let help = ["", "list", "doctor", "conf", "env"]
+    let help = ["", "list", "doctor", "conf", "env", "cluster"]
         .map(|c| site.run(&format!("{c} --help")).stdout)
         .concat();
     let words = help.split_whitespace().filter_map(|word| word.strip_prefix("--"));
@@ -52,7 +54,9 @@ fn the_manual_the_completions_and_the_docs_have_every_option() {
     assert!(options.contains(&"stock-peer") && options.contains(&"migrate"));
 
     let generate = |what| site.run(&format!("generate {what}")).expect(0, &[]).stdout;
-    let docs = include_str!("../../../docs/dtest-rs.md").to_owned();
+    let docs =
+        [include_str!("../../../docs/dtest-rs.md"), include_str!("../../../docs/cluster.md")]
+            .concat();
     for text in ["man", "bash", "zsh", "fish"].map(generate).into_iter().chain([docs]) {
         let text = text.replace("\\-", "-").replace(" -l ", " --");
         for option in &options {

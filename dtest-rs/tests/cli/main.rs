@@ -4,6 +4,7 @@
 //! provider.
 
 mod arguments;
+mod cluster;
 mod conf;
 mod conf_file;
 mod dat_1_2;
