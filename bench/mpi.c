@@ -1,4 +1,5 @@
-/* The MPI program that the benchmarks time, on two ranks. For each SIZE it prints a median in microseconds.
+/* The MPI program that the benchmarks time, on two ranks. For each SIZE it prints a mean in microseconds.
+ * A median would hide rare stalls. A tenth as many rounds go first, to warm up.
  *
  *   mpi pingpong SIZE...          half a round trip
  *   mpi exchange SIZE...          both ranks send two messages at once, and receive two
@@ -11,7 +12,7 @@
 
 #include "common.h"
 
-enum { MOST_SAMPLES = 1000, STREAM = 1000, LARGEST = 4 << 20 };
+enum { MOST_ROUNDS = 2000, STREAM = 1000, LARGEST = 4 << 20 };
 
 static int rank;
 static char *outbox, *inbox;
@@ -70,16 +71,15 @@ int main(int argc, char **argv) {
     EXPECT(outbox && granted >= mode->threads);
     memset(outbox, 0, 3 * LARGEST);
     for (int argument = 2; argument < argc; argument++) {
-        int size = atoi(argv[argument]), count = MOST_SAMPLES * 32768.0 / (32768 + size) + 15;
-        double samples[MOST_SAMPLES + 15];
+        int size = atoi(argv[argument]), count = MOST_ROUNDS * 32768.0 / (32768 + size) + 15;
         EXPECT(size <= LARGEST);
         if (mode->round == stream) count = 15;
-        for (int i = 0; i < count; i++) {
-            double started = now();
+        for (int i = 0; i <= count / 10; i++)
             mode->round(size);
-            samples[i] = now() - started;
-        }
-        if (rank == 0) printf("%f\n", median(samples, count) / mode->parts * 1e6);
+        double started = now();
+        for (int i = 0; i < count; i++)
+            mode->round(size);
+        if (rank == 0) printf("%f\n", (now() - started) / count / mode->parts * 1e6);
     }
     return MPI_Finalize();
 }

@@ -20,11 +20,11 @@ struct Mapping {
 
 /// A page of a file mapping that lies past the end of its file does not count as mapped.
 pub fn is_mapped(range: Range<u64>, writable: bool) -> io::Result<bool> {
+    if probes_show_mapped(&range, writable) {
+        return Ok(true);
+    }
     let maps = open_maps()?;
     covers(range.clone(), writable, |address| query(&maps, address)).or_else(|_| {
-        if probes_show_mapped(&range, writable) {
-            return Ok(true);
-        }
         let mut lines = BufReader::new(&maps).split(b'\n');
         covers(range, writable, |address| scan(&mut lines, address))
     })

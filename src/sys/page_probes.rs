@@ -1,7 +1,7 @@
 //! Has the kernel try accesses to our memory, which gives `EFAULT` where we would get a signal.
 //!
-//! Before Linux 6.11 the only list of a process's mappings is a text that takes milliseconds to read
-//! when there are thousands. These probes take the same time however many there are.
+//! These probes take less time than opening `/proc/self/maps`. Before Linux 6.11 that file must also be
+//! read as text, which takes milliseconds when there are thousands of mappings.
 
 use std::{ffi::c_long, io, ops::Range};
 

@@ -31,6 +31,7 @@ use super::{
     limits::{PROBE_EVERY, RESPONDER_HOLD, RTR_REPEAT_AFTER},
     linger::linger,
     listener::PendingRequest,
+    progress::UnfinishedWrite,
     socket::{Delivery, Socket},
     srq::Srq,
 };
@@ -75,6 +76,7 @@ pub struct Established {
     /// comes before the event.
     is_reported: bool,
     timers: Deadlines,
+    unfinished_write: Option<UnfinishedWrite>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -125,6 +127,9 @@ impl Connection {
         if timers != open.timers {
             open.timers = timers;
             self.schedule(timers);
+        }
+        if stream.is_inside_write() != open.unfinished_write.is_some() {
+            open.unfinished_write = stream.is_inside_write().then(|| self.engine.begin_write());
         }
         let mut interest = EventFlags::empty();
         if open.is_reported && !stream.has_read_all() {
@@ -204,8 +209,14 @@ impl Connection {
         };
         let first_frame = timeout.map(|timeout| Instant::now() + timeout);
         let timers = Deadlines { first_frame, ..Deadlines::default() };
-        state.phase =
-            Phase::Open(Established { socket, peer, negotiated, is_reported: false, timers });
+        state.phase = Phase::Open(Established {
+            socket,
+            peer,
+            negotiated,
+            is_reported: false,
+            timers,
+            unfinished_write: None,
+        });
         state.stream.start(negotiated);
         self.schedule(timers);
         let this = self.clone();

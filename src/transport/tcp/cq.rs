@@ -10,7 +10,7 @@ use std::{
     },
 };
 
-use super::{engine::Engine, progress::Poller};
+use super::engine::Engine;
 use crate::{
     error::Result,
     sync::Mutex,
@@ -184,7 +184,7 @@ impl transport::Cq for Cq {
     #[inline]
     fn progress(&self, wanted: usize) {
         if self.queue.state.lock().entries.len() < wanted {
-            self.engine.poll(Poller::DatCall);
+            self.engine.poll();
         }
     }
 
@@ -248,7 +248,7 @@ impl transport::Sleep for Sleep {
         let Cq { queue, engine } = &*self.cq;
         queue.change(|state| state.asleep = false);
         if sockets {
-            engine.poll(Poller::DatCall);
+            engine.poll_all();
         }
     }
 }

@@ -3,15 +3,18 @@
 #![forbid(unsafe_code)]
 
 use std::{
-    sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed},
-    time::Instant,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
 };
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix_futex_sync::Mutex;
 
 use super::{
-    engine::{DATA, Engine, NOBODY},
+    engine::{DATA, Engine, NOBODY, Progress},
     scheduling::{ThreadId, current_thread},
     watch::{BYTES_PER_POLL, LEADER_TIMEOUT, MIN_THRESHOLD, TICK, Watch},
 };
@@ -19,29 +22,36 @@ use crate::sys::sleep_on;
 
 /// As [`ProgressState::threshold`].
 const IN_POLLING_MODE: u32 = u32::MAX;
+/// While one connection has all the traffic, one poll in this many asks epoll about the others.
+const OTHERS_EVERY: u32 = 8;
+/// How long a poll of Intel MPI's waits for the rest of an RDMA write.
+const WRITE_TIMEOUT: Duration = Duration::from_micros(500);
 
+/// A poll updates the atomics with plain stores, since a lost update does no harm.
 pub struct ProgressState {
     watch: Mutex<Watch>,
     /// A copy of `Watch::leader`, or 0.
     leader: AtomicUsize,
-    /// A copy of `Watch::threshold`, and the counts for `Watch::tick`. A poll updates the counts with
-    /// plain stores, since a lost update does no harm.
+    /// A copy of `Watch::threshold`, and the counts for `Watch::tick`.
     threshold: AtomicU32,
     polls: AtomicU32,
     saved_wake_ups: AtomicU32,
+    /// The connection in which epoll last found work.
     latest: AtomicU32,
-    favourite: AtomicU32,
-    looks: AtomicU32,
-    mode: u32,
+    /// The same, if that has happened twice running. Reading it unasked saves a system call for each
+    /// message.
+    busy: AtomicU32,
+    /// Counts polls up to [`OTHERS_EVERY`].
+    turn: AtomicU32,
+    /// The consumer is Intel MPI, which polls whenever it waits.
+    has_yielded: AtomicBool,
+    /// Each [`UnfinishedWrite`] holds a reference.
+    unfinished_writes: Arc<()>,
 }
 
-/// Who polls.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Poller {
-    DatCall,
-    /// Intel MPI, which yields whenever it waits. Input that waits for its next poll has not held it up,
-    /// so no backoff applies.
-    Yield,
+/// Exists while some of an incoming RDMA write has been placed, and its end has not.
+pub struct UnfinishedWrite {
+    _counted: Arc<()>,
 }
 
 impl Default for ProgressState {
@@ -52,10 +62,11 @@ impl Default for ProgressState {
             threshold: AtomicU32::new(MIN_THRESHOLD),
             polls: AtomicU32::new(0),
             saved_wake_ups: AtomicU32::new(0),
-            latest: AtomicU32::new(0),
-            favourite: AtomicU32::new(0),
-            looks: AtomicU32::new(0),
-            mode: std::env::var("XMODE").map_or(0, |it| it.parse().unwrap()),
+            latest: AtomicU32::new(NOBODY),
+            busy: AtomicU32::new(NOBODY),
+            turn: AtomicU32::new(0),
+            has_yielded: AtomicBool::new(false),
+            unfinished_writes: Arc::default(),
         }
     }
 }
@@ -63,31 +74,48 @@ impl Default for ProgressState {
 impl Engine {
     /// Serves the connections that are ready, on a consumer's thread. Says whether any bytes have moved.
     #[inline]
-    pub fn poll(&self, poller: Poller) -> bool {
+    pub fn poll(&self) -> bool {
+        let (busy, turn) = (self.progress.busy.load(Relaxed), self.progress.turn.load(Relaxed));
+        self.progress.turn.store((turn + 1) % OTHERS_EVERY, Relaxed);
+        if busy == NOBODY || turn == 0 {
+            return self.poll_all();
+        }
+        self.end_poll(self.serve(busy, EventFlags::IN).bytes)
+    }
+
+    /// Like [`Self::poll`], and always asks epoll.
+    pub fn poll_all(&self) -> bool {
+        let (state, Progress { bytes, token }) = (&self.progress, self.serve_ready());
+        if bytes > 0 {
+            let again = state.latest.load(Relaxed) == token;
+            state.latest.store(token, Relaxed);
+            state.busy.store(if again { token } else { NOBODY }, Relaxed);
+        }
+        self.end_poll(bytes)
+    }
+
+    /// A poll in place of Intel MPI's sched_yield(2).
+    pub fn poll_for_yield(&self) -> bool {
+        self.progress.has_yielded.store(true, Relaxed);
+        self.poll()
+    }
+
+    pub fn begin_write(&self) -> UnfinishedWrite {
+        UnfinishedWrite { _counted: self.progress.unfinished_writes.clone() }
+    }
+
+    #[inline]
+    fn end_poll(&self, bytes: usize) -> bool {
         let state = &self.progress;
-        let (favourite, looks) = (state.favourite.load(Relaxed), state.looks.load(Relaxed));
-        state.looks.store(looks.wrapping_add(1), Relaxed);
-        let bytes = if state.mode & 1 == 0 || favourite == NOBODY || looks.is_multiple_of(8) {
-            let progress = self.serve_ready();
-            if progress.bytes > 0 {
-                let again = state.latest.load(Relaxed) == progress.token;
-                state.latest.store(progress.token, Relaxed);
-                state.favourite.store(if again { progress.token } else { NOBODY }, Relaxed);
-            }
-            progress.bytes
-        } else {
-            self.serve(favourite, EventFlags::IN).bytes
-        };
+        let has_yielded = state.has_yielded.load(Relaxed);
         let leader = state.leader.load(Relaxed);
         if leader != 0 && leader == current_thread().get() {
             self.schedule_leader_check(self.change_watch(Watch::renew_leader));
         }
-        if bytes > 0 {
-            add(&state.saved_wake_ups, 1);
-        }
         let threshold = match state.threshold.load(Relaxed) {
-            threshold if threshold == IN_POLLING_MODE || poller == Poller::DatCall => threshold,
-            _ => MIN_THRESHOLD,
+            // Input that waits for Intel MPI's next poll has not held it up, so there is no backoff.
+            threshold if has_yielded && threshold != IN_POLLING_MODE => MIN_THRESHOLD,
+            threshold => threshold,
         };
         if add(&state.polls, 1 + bytes / BYTES_PER_POLL) >= threshold {
             self.change_watch(Watch::begin_polling);
@@ -95,7 +123,26 @@ impl Engine {
             // The provider thread must start to tick.
             self.wake();
         }
+        if bytes > 0 {
+            add(&state.saved_wake_ups, 1);
+            if has_yielded {
+                self.finish_writes();
+            }
+        }
         bytes > 0
+    }
+
+    /// Once Intel MPI sees the start of a write, it spins on the end with no yield and no call. So we
+    /// place the rest first, or else leave it to the provider thread.
+    fn finish_writes(&self) {
+        let mut deadline = None;
+        while Arc::strong_count(&self.progress.unfinished_writes) > 1 {
+            let now = Instant::now();
+            if now > *deadline.get_or_insert(now + WRITE_TIMEOUT) {
+                return self.expect_no_polls();
+            }
+            self.serve_ready();
+        }
     }
 
     /// Someone is about to sleep on a descriptor that only the provider thread can make readable.
@@ -138,19 +185,6 @@ impl Engine {
         self.progress.leader.store(watch.leader().map_or(0, ThreadId::get), Relaxed);
         if watch.provider_watches() != watched {
             let interest = if watched { EventFlags::empty() } else { EventFlags::IN };
-            if self.progress.mode & 2 != 0 {
-                let _ = if watched {
-                    epoll::delete(self.control_set(), self.data_set())
-                } else {
-                    epoll::add(
-                        self.control_set(),
-                        self.data_set(),
-                        EventData::new_u64(DATA.into()),
-                        interest,
-                    )
-                };
-                return result;
-            }
             // Changing an entry takes no memory, and cannot fail.
             let _ = epoll::modify(
                 self.control_set(),

@@ -11,7 +11,7 @@ use std::{
     },
 };
 
-use super::{engine::Engine, progress::Poller};
+use super::engine::Engine;
 use crate::{
     error::{Error, Result, ensure},
     sys::GlobalMutex,
@@ -59,7 +59,7 @@ extern "C" fn poll_all() -> bool {
             let engine = adapters.engines.get(index).and_then(Weak::upgrade);
             let is_last = index + 1 >= adapters.engines.len();
             drop(adapters);
-            has_moved |= engine.is_some_and(|engine| engine.poll(Poller::Yield));
+            has_moved |= engine.is_some_and(|engine| engine.poll_for_yield());
             if is_last {
                 return has_moved;
             }

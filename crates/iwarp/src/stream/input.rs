@@ -35,6 +35,8 @@ pub struct Input {
     partial: Option<Partial>,
     backlog: HeldFrames,
     has_received: bool,
+    /// Some of an RDMA write has been placed, and its end has not.
+    is_inside_write: bool,
     /// The peer sends no more, so the socket's buffer bounds what is left to read.
     hung_up: bool,
     read_all: bool,
@@ -65,6 +67,10 @@ impl Partial {
 impl Input {
     pub fn has_received(&self) -> bool {
         self.has_received
+    }
+
+    pub fn is_inside_write(&self) -> bool {
+        self.is_inside_write
     }
 
     pub fn has_read_all(&self) -> bool {
@@ -140,6 +146,9 @@ impl Input {
             }
             inbound.finish(&frame, &bytes[frame.message.header_size()..][..frame.length])?;
             self.backlog.consume(frame.size());
+            if is_write(&frame) {
+                self.is_inside_write = !frame.last;
+            }
         }
         self.check_close()
     }
@@ -209,6 +218,7 @@ impl Input {
                 return Ok(Taken::NeedsMore);
             }
             inbound.finish(&frame, &bytes[..TAIL])?;
+            self.is_inside_write &= !(is_write(&frame) && frame.last);
             self.partial = None;
             self.buffer.consume(size);
             return Ok(Taken::Frame);
@@ -227,12 +237,18 @@ impl Input {
         let in_turn = self.backlog.is_empty() || passes_held_frames(&frame, payload);
         let admitted = in_turn && inbound.admit(&frame)? == Admission::Admitted;
         match whole {
-            Some(_) if admitted => inbound.finish(&frame, &payload[..frame.length])?,
+            Some(_) if admitted => {
+                inbound.finish(&frame, &payload[..frame.length])?;
+                if is_write(&frame) {
+                    self.is_inside_write = !frame.last;
+                }
+            }
             Some(whole) => self.backlog.push(whole).map_err(|_| End::out_of_memory())?,
             None if admitted && frame.length > TAIL && frame.message != Message::Terminate => {
                 let placed = payload.len().min(frame.length - TAIL);
                 inbound.place(&frame, 0, &payload[..placed], 0)?;
                 self.partial = Some(Partial { frame, placed });
+                self.is_inside_write |= is_write(&frame);
                 self.buffer.consume(frame.message.header_size() + placed);
                 return Ok(Taken::NeedsMore);
             }
@@ -241,6 +257,10 @@ impl Input {
         self.buffer.consume(size);
         Ok(Taken::Frame)
     }
+}
+
+fn is_write(frame: &Frame) -> bool {
+    matches!(frame.message, Message::Write(_))
 }
 
 /// Responses pass the frames that wait for a receive, as they do on InfiniBand. So does a terminate,

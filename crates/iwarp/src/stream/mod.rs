@@ -224,6 +224,11 @@ impl Stream {
         self.input.has_received()
     }
 
+    /// Whether some of an RDMA write has been placed, and its end has not.
+    pub fn is_inside_write(&self) -> bool {
+        self.input.is_inside_write()
+    }
+
     pub fn wants_input(&self) -> bool {
         self.input.wants_more()
     }
