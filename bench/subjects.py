@@ -152,13 +152,15 @@ def mpi(fabric: str, link: Link, mode: str, sizes: list[int]) -> list[float]:
 
 
 def nwchem(fabric: str) -> float:
-    """Seconds for water.nw, without the start of MPI."""
+    """Seconds for the whole job of water.nw."""
     with tempfile.TemporaryDirectory() as folder:
+        started = time.monotonic()
         output = mpi_run(fabric, LOOPBACK, f"env -C {folder} nwchem.mpich {ROOT}/bench/water.nw")
+        seconds = time.monotonic() - started
     energy = read(rf"Total CCSD\(T\) energy: +(-{NUMBER})", output)
     if abs(energy - WATER_ENERGY) > 1e-4:
         raise SystemExit(f"NWChem on {fabric} gave the energy {energy}")
-    return read(rf"Total times +cpu: +{NUMBER}s +wall: +({NUMBER})s", output)
+    return seconds
 
 
 def dtestcm(entry: str) -> list[float]:

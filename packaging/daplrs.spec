@@ -37,7 +37,7 @@ for a system that has no dapl package.
 cd %{tree}
 BUILT=%{built} packaging/install %{buildroot} /usr /usr/lib64
 packaging/link-libdat %{buildroot} /usr /usr/lib64
-cp LICENSE README.md docs/*.md %{buildroot}/usr/share/doc/daplrs
+cp LICENSE README.md docs/*.md docs/*.png docs/*.svg %{buildroot}/usr/share/doc/daplrs
 gzip -9n %{buildroot}/usr/share/man/man?/*
 
 %post -p /sbin/ldconfig

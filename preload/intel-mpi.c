@@ -5,7 +5,9 @@
  * script starts. It must change nothing for any of them but Intel MPI. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <link.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -18,10 +20,13 @@ char *strtok(char *text, const char *separators) {
     return text || rest ? strtok_r(text, separators, &rest) : NULL;
 }
 
+static bool is_mpi_library(const char *path) {
+    return path && strncmp(basename(path), "libmpi", strlen("libmpi")) == 0;
+}
+
 static bool is_in_mpi_library(const void *code) {
     Dl_info object;
-    return dladdr(code, &object) && object.dli_fname &&
-           strncmp(basename(object.dli_fname), "libmpi", strlen("libmpi")) == 0;
+    return dladdr(code, &object) && is_mpi_library(object.dli_fname);
 }
 
 /* The second variable is an older name for the first. */
@@ -41,19 +46,40 @@ int getrlimit(__rlimit_resource_t resource, struct rlimit *limit) {
     return 0;
 }
 
-/* The provider stores a function here when it opens a transport=tcp entry. That serves the sockets once,
- * and says whether any bytes have moved. */
-bool (*_Atomic daplrs_yield_hook)(void);
+/* Serves the provider's sockets once, and says whether any bytes have moved. */
+typedef bool yield_hook(void);
+static yield_hook *_Atomic serve_sockets;
 
-/* is_in_mpi_library is too slow for every yield, so its answers are kept. */
+/* The code of the MPI libraries. It is looked up in advance, since a yield must not wait for the
+ * dynamic loader's lock. */
+enum { MAX_SEGMENTS = 16 };
+static struct { uintptr_t start, size; } mpi_code[MAX_SEGMENTS];
+static size_t segments;
+
+static int note_mpi_code(struct dl_phdr_info *object, size_t size, void *unused) {
+    (void)size, (void)unused;
+    if (!is_mpi_library(object->dlpi_name)) return 0;
+    for (int i = 0; i < object->dlpi_phnum && segments < MAX_SEGMENTS; i++) {
+        const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+        if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_X)) continue;
+        mpi_code[segments].start = object->dlpi_addr + segment->p_vaddr;
+        mpi_code[segments++].size = segment->p_memsz;
+    }
+    return 0;
+}
+
+/* The provider calls this whenever it opens a transport=tcp entry, from one thread at a time. False
+ * means that no MPI library is loaded, and that the hook will not be called. */
+bool daplrs_set_yield_hook(yield_hook *hook) {
+    if (segments == 0) dl_iterate_phdr(note_mpi_code, NULL);
+    if (segments > 0) serve_sockets = hook;
+    return segments > 0;
+}
+
 static bool is_mpi_call(const void *caller) {
-    enum { KEPT = 16 };
-    static __thread struct { const void *caller; bool is_mpi; } answers[KEPT];
-    static __thread unsigned count;
-    for (int i = 0; i < KEPT; i++)
-        if (answers[i].caller == caller) return answers[i].is_mpi;
-    answers[count % KEPT].caller = caller;
-    return answers[count++ % KEPT].is_mpi = is_in_mpi_library(caller);
+    for (size_t i = 0; i < segments; i++)
+        if ((uintptr_t)caller - mpi_code[i].start < mpi_code[i].size) return true;
+    return false;
 }
 
 /* Intel MPI waits for a message by spinning on memory and yielding. On transport=tcp the message
@@ -61,7 +87,7 @@ static bool is_mpi_call(const void *caller) {
  * So the MPI library's yields read it. Other callers may hold locks that the provider needs, as
  * allocators do. */
 int sched_yield(void) {
-    bool (*serve_sockets)(void) = daplrs_yield_hook;
-    if (serve_sockets && is_mpi_call(__builtin_return_address(0)) && serve_sockets()) return 0;
+    yield_hook *hook = serve_sockets;
+    if (hook && is_mpi_call(__builtin_return_address(0)) && hook()) return 0;
     return syscall(SYS_sched_yield);
 }

@@ -17,6 +17,8 @@ pub const UD: &str = "I_MPI_DAPL_UD";
 pub const UD_PROVIDER: &str = "I_MPI_DAPL_UD_PROVIDER";
 pub const DAT_LIBRARY: &str = "I_MPI_DAT_LIBRARY";
 pub const BUFFER_SIZE: &str = "I_MPI_DAPL_BUFFER_SIZE";
+pub const DIRECT_COPY_THRESHOLD: &str = "I_MPI_DAPL_DIRECT_COPY_THRESHOLD";
+pub const SPIN_COUNT: &str = "I_MPI_SPIN_COUNT";
 pub const WAIT_MODE: &str = "I_MPI_WAIT_MODE";
 
 /// Under a lower soft limit on locked memory, Intel MPI refuses DAPL on any entry.

@@ -35,7 +35,7 @@ pub unsafe extern "C" fn evd_dequeue<T: Transport, V: Version>(
             return dequeue_anything::<T, V>(evd, event);
         };
         if let Err(panic) =
-            catch_unwind(AssertUnwindSafe(|| Evd::<T>::progress(Handle::trust(evd), 1)))
+            catch_unwind(AssertUnwindSafe(|| Evd::<T>::progress_for_dequeue(Handle::trust(evd))))
         {
             return V::status(panic_code(panic));
         }

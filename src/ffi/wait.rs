@@ -103,7 +103,7 @@ unsafe extern "C" fn evd_wait<T: Transport, V: Version>(
             &[],
             #[inline(always)]
             || {
-                Evd::<T>::progress(Handle::trust(evd), threshold.try_into().unwrap_or(0));
+                Evd::<T>::progress_for_wait(Handle::trust(evd), threshold);
                 let out =
                     event.cast::<MaybeUninit<V::Event>>().as_mut().filter(|_| threshold == 1)?;
                 let (completion, remaining) =

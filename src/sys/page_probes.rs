@@ -40,13 +40,18 @@ fn probe_write(address: u64) -> Probe {
 
 /// Asks mremap(2) to grow `pages` in place over the next page, which the caller has found mapped. So it
 /// always fails: with `EFAULT` unless `pages` lie in one mapping, and otherwise with `ENOMEM`.
+///
+/// Near `vm.max_map_count`, some kernels give `ENOMEM` before they look at the mappings. They then
+/// also refuse a call that changes nothing.
 fn is_one_mapping(pages: Range<u64>) -> bool {
-    let length = (pages.end - pages.start) as usize;
-    // SAFETY: without MREMAP_MAYMOVE, the call leaves each page that is mapped as it is.
-    let result = unsafe {
-        libc::syscall(libc::SYS_mremap, pages.start, length, length + page_size(), 0usize, 0usize)
+    let remap = |length: usize, growth: usize| {
+        // SAFETY: without MREMAP_MAYMOVE, a call that does not shrink leaves each mapped page as it is.
+        checked(unsafe {
+            libc::syscall(libc::SYS_mremap, pages.start, length, length + growth, 0usize, 0usize)
+        })
     };
-    checked(result) == Err(libc::ENOMEM)
+    remap((pages.end - pages.start) as usize, page_size()) == Err(libc::ENOMEM)
+        && remap(page_size(), 0).is_ok()
 }
 
 fn futex(operation: i32, first: u64, second: u64, value: i32) -> Probe {

@@ -28,7 +28,7 @@ use std::{
     ops::Range,
     os::fd::BorrowedFd,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 pub use address::Address;
@@ -52,6 +52,8 @@ pub const GRH_SIZE: usize = 40;
 /// One open adapter. Dropping it ends its threads and closes its descriptors.
 pub trait Transport: Sized + Send + Sync + 'static {
     const KIND: TransportKind;
+    /// Whether events come sooner if the thread that wants them calls [`Progress::poll`].
+    const NEEDS_PROGRESS: bool = false;
 
     /// A protection domain.
     type Pd: Send + Sync;
@@ -76,6 +78,11 @@ pub trait Transport: Sized + Send + Sync + 'static {
     ) -> Result<Self>;
 
     fn attributes(&self) -> &Attributes;
+
+    /// `Some` with [`Self::NEEDS_PROGRESS`].
+    fn progress(&self) -> Option<Weak<dyn Progress>> {
+        None
+    }
 
     fn alloc_pd(&self) -> Result<Self::Pd>;
 
@@ -143,6 +150,12 @@ pub enum ResolveBy<'a, T: Transport> {
     Accept(&'a T::ConnRequest),
 }
 
+pub trait Progress: Send + Sync {
+    /// Does the transport's work on the calling thread, and says whether there was any. It makes system
+    /// calls, so the caller holds no lock. It may overlap any call.
+    fn poll(&self) -> bool;
+}
+
 pub trait Keys {
     /// For a [`Sge`]. A window's serves as the local buffer of an RDMA read.
     fn lkey(&self) -> u32;
@@ -185,12 +198,10 @@ pub trait Cq: Send + Sync + 'static {
     type Entry: Wc;
     type Sleep: Sleep;
 
-    /// Whether completions come sooner if the thread that wants them calls [`Self::progress`].
-    const NEEDS_PROGRESS: bool = false;
-
-    /// Does the transport's work without blocking, unless `wanted` completions are there. It makes
-    /// system calls, so the caller holds no lock. It may overlap any call.
-    fn progress(&self, _wanted: usize) {}
+    /// How many completions a poll would find. Asked only with [`Transport::NEEDS_PROGRESS`].
+    fn queued(&self) -> usize {
+        0
+    }
 
     /// Fills the front of `batch` and says how far. A batch left short means there was no more.
     fn poll(&self, batch: &mut [Self::Entry]) -> usize;

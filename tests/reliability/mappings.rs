@@ -12,6 +12,7 @@ tests![
     registration_works_after_the_main_thread_has_exited,
     a_mapping_past_the_end_of_its_file_is_refused,
     one_page_without_the_right_is_found_wherever_it_lies,
+    a_hole_is_found_when_the_process_has_all_the_mappings_that_it_may,
 ];
 
 /// From now on `PROCMAP_QUERY` fails in this thread, as it does before Linux 6.11.
@@ -83,6 +84,25 @@ fn one_page_without_the_right_is_found_wherever_it_lies() {
         }
         buffer.holds(0, &bytes);
     });
+}
+
+fn a_hole_is_found_when_the_process_has_all_the_mappings_that_it_may() {
+    // SAFETY: it has no preconditions.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let limit = fs::read_to_string("/proc/sys/vm/max_map_count").unwrap();
+    let pages = limit.trim().parse::<usize>().unwrap() + 8;
+    let (ia, start) = (Ia::open(), map_pages(None, pages * page));
+    // SAFETY: no reference points into the pages.
+    let protect = |index: usize| unsafe {
+        libc::mprotect((start as usize + index * page) as _, page, libc::PROT_NONE) == 0
+    };
+    assert!(protect(1));
+    // Each page splits a mapping in three.
+    assert!(!(5..pages).step_by(2).all(protect), "the limit was not reached");
+    let with_hole = ia.register(start, 5 * page, DAT_MEM_PRIV_ALL_FLAG).map(drop);
+    // SAFETY: as above.
+    assert_eq!(unsafe { libc::munmap(start as _, pages * page) }, 0);
+    with_hole.unwrap_err().is(DAT_INVALID_PARAMETER);
 }
 
 fn a_mapping_past_the_end_of_its_file_is_refused() {

@@ -58,7 +58,7 @@ mod tests {
 
     fn place(hosts: &str, ia_address: Option<&str>) -> std::result::Result<usize, String> {
         let addresses = ["192.0.2.7", "2001:db8::7"].map(|it| it.parse().unwrap()).into();
-        let interfaces = vec![Interface { name: "ib0".into(), addresses }];
+        let interfaces = vec![Interface { name: "ib0".into(), is_up: true, addresses }];
         let node = Node { host_name: "n7.example".into(), devices: Vec::new(), interfaces };
         let ia_address = ia_address.map(|it| it.parse().unwrap());
         find(&Hosts::parse(hosts).unwrap(), &node, ia_address).map_err(|failure| failure.error)

@@ -8,7 +8,7 @@ use crate::{conf, installation::PRELOAD, intel_mpi::*, registry, sys};
 const ENV: &str = "eval \"$(dtest-rs env --intel-mpi)\"";
 
 /// The variables that are judged here, and others whose names are close to theirs.
-const KNOWN: [&str; 12] = [
+const KNOWN: [&str; 14] = [
     FABRICS,
     FABRICS_LIST,
     FALLBACK,
@@ -18,6 +18,8 @@ const KNOWN: [&str; 12] = [
     UD_PROVIDER,
     DAT_LIBRARY,
     BUFFER_SIZE,
+    DIRECT_COPY_THRESHOLD,
+    SPIN_COUNT,
     WAIT_MODE,
     "I_MPI_PMI_LIBRARY",
     "I_MPI_DAPL_BUFFER_NUM",

@@ -14,9 +14,11 @@ use crate::{
     output, registry, sys,
 };
 
-/// Intel MPI sends a message below 256 KiB as one RDMA write for each buffer that it fills. On tcp
-/// every write wakes a thread, so the buffer is made large enough for the whole message.
-const TCP_BUFFER_SIZE: &str = "270336";
+/// On tcp, every RDMA write costs a system call, and a rendezvous several round trips. So the first two
+/// make each message up to 256 KiB one write. The third makes a rank that waits yield at once, which is
+/// when the preload has it read the sockets.
+const TCP_TUNING: [(&str, &str); 3] =
+    [(BUFFER_SIZE, "270336"), (DIRECT_COPY_THRESHOLD, "262144"), (SPIN_COUNT, "1")];
 
 pub fn set_up(script: &mut Script, adapter: &AdapterInfo, wants_ud: bool) -> Result<()> {
     let preload = installation::preload().ok_or_else(|| {
@@ -73,15 +75,18 @@ fn choose_entry(script: &mut Script, adapter: &AdapterInfo, wants_ud: bool) {
 }
 
 fn suit_transport(script: &mut Script, adapter: &AdapterInfo) {
-    let own_size = setting(BUFFER_SIZE);
     if adapter.transport.as_deref() == Some("tcp") {
-        script.set(BUFFER_SIZE, own_size.as_deref().unwrap_or(TCP_BUFFER_SIZE));
+        for (name, value) in TCP_TUNING {
+            script.set(name, setting(name).as_deref().unwrap_or(value));
+        }
         script.set(DAPLRS_MPI_IGNORE_MEMLOCK, "1");
         return;
     }
-    if own_size.as_deref() == Some(TCP_BUFFER_SIZE) && setting(DAPLRS_MPI_IGNORE_MEMLOCK).is_some()
-    {
-        script.unset(BUFFER_SIZE);
+    let was_set_for_tcp = setting(DAPLRS_MPI_IGNORE_MEMLOCK).is_some();
+    for (name, value) in TCP_TUNING {
+        if was_set_for_tcp && setting(name).as_deref() == Some(value) {
+            script.unset(name);
+        }
     }
     script.unset(DAPLRS_MPI_IGNORE_MEMLOCK);
     if let Some(text) = refuses_locked_memory(sys::locked_memory_limit()) {

@@ -1,6 +1,6 @@
 //! Choosing and opening the dat.conf entry, and saying why when that fails.
 
-use dat_conf::{ConfFile, Entry};
+use dat_conf::Entry;
 use rdma_node::Node;
 
 use crate::{
@@ -34,7 +34,7 @@ pub fn adapter(args: &TestArgs, node: &Node) -> Result<Adapter> {
     if let Some(name) = &args.provider {
         return match entries.iter().find(|entry| entry.name == *name) {
             Some(entry) => open(entry, node).map_err(|failure| explain(failure, entry, node)),
-            None => Err(unknown_name(name, &file, node)),
+            None => Err(conf::unknown_name(name, &file, &advice(node))),
         };
     }
     let (mut first_failure, mut first_without_ud) = (None, None);
@@ -93,22 +93,6 @@ fn explain(failure: Failure, entry: &Entry, node: &Node) -> Failure {
         Ok(_) => format!("the entry opens alone, so another line is in its way; {DOCTOR}"),
     };
     failure.because(cause)
-}
-
-fn unknown_name(name: &str, file: &ConfFile, node: &Node) -> Failure {
-    let failure = Failure::new(format!("{} has no usable entry \"{name}\"", file.path.display()));
-    let mistakes = conf::mistakes(file);
-    let on_its_line = mistakes.iter().filter(|m| m.fixed.iter().any(|entry| entry.name == name));
-    if let Some(mistake) = on_its_line.min_by_key(|mistake| !mistake.is_fatal) {
-        return failure.because(format!("line {}: {}; {DOCTOR}", mistake.line, mistake.text));
-    }
-    if let Some((line, entry)) = conf::for_other_version(file).find(|(_, it)| it.name == name) {
-        return failure.because(format!("line {line}: {}", conf::other_version_advice(entry)));
-    }
-    match conf::nearest(name, file.entries().map(|(_, entry)| entry.name.as_str())) {
-        Some(near) => failure.because(format!("a slip for \"{near}\"; `dtest-rs list` shows all")),
-        None => failure.because(advice(node)),
-    }
 }
 
 fn advice(node: &Node) -> String {

@@ -40,6 +40,8 @@ fn a_tcp_entry_gets_the_settings_of_intel_mpi_that_suit_it() {
         ("I_MPI_DAPL_PROVIDER", "new"),
         ("I_MPI_FALLBACK", "0"),
         ("I_MPI_DAPL_BUFFER_SIZE", "270336"),
+        ("I_MPI_DAPL_DIRECT_COPY_THRESHOLD", "262144"),
+        ("I_MPI_SPIN_COUNT", "1"),
         ("DAPLRS_MPI_IGNORE_MEMLOCK", "1"),
         ("LD_PRELOAD", &built(PRELOAD)),
     ] {
@@ -84,6 +86,7 @@ fn settings_that_work_are_kept_and_those_in_the_way_are_not() {
         ("I_MPI_FABRICS", "dapl"),
         ("I_MPI_FABRICS_LIST", "dapl,tcp"),
         ("I_MPI_DAPL_BUFFER_SIZE", "65536"),
+        ("I_MPI_SPIN_COUNT", "250"),
         ("I_MPI_DAT_LIBRARY", &built("registry/libdat2.so.2")),
     ];
     let script: String = own.iter().map(|(name, value)| format!("{name}='{value}'\n")).collect();

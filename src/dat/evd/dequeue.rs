@@ -20,20 +20,35 @@ impl<T: Transport> Evd<T> {
         unsafe { handle.try_spin_lock(Self::TAG, |evd: &Self| &evd.queue) }.map(DirectDequeue)
     }
 
-    /// Comes before a dequeue or a wait. Unless `wanted` events are there, it does the transport's work.
+    /// Comes before a dequeue. If the EVD is empty, it does the transport's work. That goes for any EVD,
+    /// since a program may poll only for connection events while it watches memory for its data.
     #[inline(always)]
-    pub fn progress(handle: Handle, wanted: usize) {
-        if !T::Cq::NEEDS_PROGRESS {
+    pub fn progress_for_dequeue(handle: Handle) {
+        Self::progress(handle, |_| 1);
+    }
+
+    /// Comes before a wait. A wait for other events than completions leaves the work to the transport.
+    #[inline(always)]
+    pub fn progress_for_wait(handle: Handle, threshold: i32) {
+        let wanted = threshold.try_into().unwrap_or(0);
+        Self::progress(handle, |evd| if evd.has_completions() { wanted } else { 0 });
+    }
+
+    #[inline(always)]
+    fn progress(handle: Handle, wanted: impl FnOnce(&Self) -> usize) {
+        if !T::NEEDS_PROGRESS {
             return;
         }
-        let lack = |_: &Self, queue: &mut EvdQueue<T>| {
-            let lacking = wanted.saturating_sub(queue.len() + queue.poller.unread());
-            Some((queue.poller.cq().filter(|_| lacking > 0)?.clone(), lacking))
+        let if_lacking = |evd: &Self, queue: &mut EvdQueue<T>| {
+            let in_cq = queue.poller.cq().map_or(0, |cq| cq.queued());
+            let is_lacking = queue.len() + queue.poller.unread() + in_cq < wanted(evd);
+            evd.progress.as_ref().filter(|_| is_lacking)?.upgrade()
         };
         // SAFETY: only `create` issues handles with this tag.
-        let lack = unsafe { handle.with_spin_lock(Self::TAG, |evd: &Self| &evd.queue, lack) };
-        if let Some((cq, lacking)) = lack.flatten() {
-            cq.progress(lacking);
+        let found =
+            unsafe { handle.with_spin_lock(Self::TAG, |evd: &Self| &evd.queue, if_lacking) };
+        if let Some(transport) = found.flatten() {
+            transport.poll();
         }
     }
 

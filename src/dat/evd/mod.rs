@@ -13,7 +13,7 @@ mod wait;
 use std::{
     fmt,
     ops::{Deref, DerefMut},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use bitflags::bitflags;
@@ -37,7 +37,7 @@ use crate::{
     handle::{Handle, Kind, SlotSpinLock, Tag},
     logging::EVD,
     sync::SpinGuard,
-    transport::Transport,
+    transport::{Progress, Transport},
 };
 
 const HAS_WAITER: Error = Error::InvalidState(Conflict::EvdHasWaiter);
@@ -79,6 +79,7 @@ pub struct Evd<T: Transport> {
     queue: SlotSpinLock<EvdQueue<T>>,
     header: Header<T>,
     flags: EvdFlags,
+    progress: Option<Weak<dyn Progress>>,
     pub counters: Counters<EvdCounter>,
 }
 
@@ -95,11 +96,12 @@ impl<T: Transport> Evd<T> {
         ensure(!flags.is_empty() && EvdFlags::all().contains(flags), Error::Invalid(Param::Flags))?;
         let has_cq = flags.intersects(EvdFlags::COMPLETIONS);
         let cq = if has_cq { Some(ia.transport()?.create_cq(length)?) } else { None };
-        let queue = EvdQueue::new(length, cq)?;
+        let (queue, progress) = (EvdQueue::new(length, cq)?, ia.transport()?.progress());
         let evd = ia.create_object(Kind::Evd, |header, _| Self {
             queue: header.handle.spin_lock(queue),
             header,
             flags,
+            progress,
             counters: Counters::new(),
         })?;
         if has_cq {

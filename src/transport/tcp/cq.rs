@@ -1,4 +1,4 @@
-//! Completion queues. A poll or a wait that finds one empty does the socket work itself.
+//! Completion queues. A thread that sleeps on one does the socket work itself.
 #![forbid(unsafe_code)]
 
 use std::{
@@ -174,18 +174,14 @@ impl transport::Cq for Cq {
     type Entry = Cqe;
     type Sleep = Sleep;
 
-    const NEEDS_PROGRESS: bool = true;
-
     #[inline]
     fn poll(&self, batch: &mut [Cqe]) -> usize {
         self.queue.take(batch)
     }
 
     #[inline]
-    fn progress(&self, wanted: usize) {
-        if self.queue.state.lock().entries.len() < wanted {
-            self.engine.poll();
-        }
+    fn queued(&self) -> usize {
+        self.queue.state.lock().entries.len()
     }
 
     fn arm(&self, solicited_only: bool, mode: WaitMode) -> bool {

@@ -74,7 +74,7 @@ pub struct Engine {
 
 /// The result of one pass over the sockets.
 #[derive(Clone, Copy, Default)]
-pub struct Progress {
+pub struct Moved {
     pub bytes: usize,
     /// The last source that moved any.
     pub token: u32,
@@ -173,20 +173,20 @@ impl Engine {
 
     /// Serves one connection without asking whether it is ready.
     #[inline]
-    pub fn serve(&self, token: u32, events: EventFlags) -> Progress {
-        Progress { bytes: self.source(token).map_or(0, |source| source.ready(events)), token }
+    pub fn serve(&self, token: u32, events: EventFlags) -> Moved {
+        Moved { bytes: self.source(token).map_or(0, |source| source.ready(events)), token }
     }
 
     /// Serves the connections that are ready.
-    pub fn serve_ready(&self) -> Progress {
-        let mut progress = Progress::default();
+    pub fn serve_ready(&self) -> Moved {
+        let mut moved = Moved::default();
         wait(&self.data, Some(Duration::ZERO), |token, events| {
             let bytes = self.serve(token, events).bytes;
             if bytes > 0 {
-                progress = Progress { bytes: progress.bytes + bytes, token };
+                moved = Moved { bytes: moved.bytes + bytes, token };
             }
         });
-        progress
+        moved
     }
 
     /// Wakes the provider thread.

@@ -30,7 +30,7 @@ use std::{
     net::{IpAddr, SocketAddr},
     ops::Range,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
@@ -49,7 +49,7 @@ use self::{
 };
 use super::{
     Access, Attributes, CmEvent, ConnectedQp as _, ConsumerRange, DeviceFault, EventHandler,
-    Fabric, Features, QpInitAttr, QueueCaps, ResolveBy, SrqEvent, Transport,
+    Fabric, Features, Progress, QpInitAttr, QueueCaps, ResolveBy, SrqEvent, Transport,
     local_addr::{LocalAddr, unusable},
 };
 use crate::{
@@ -73,6 +73,7 @@ pub struct Pd(u64);
 
 impl Transport for Tcp {
     const KIND: TransportKind = TransportKind::Tcp;
+    const NEEDS_PROGRESS: bool = true;
 
     type Pd = Pd;
     type Mr = Mr;
@@ -109,6 +110,10 @@ impl Transport for Tcp {
 
     fn attributes(&self) -> &Attributes {
         &self.attributes
+    }
+
+    fn progress(&self) -> Option<Weak<dyn Progress>> {
+        Some(Arc::<Engine>::downgrade(&self.engine))
     }
 
     fn alloc_pd(&self) -> Result<Pd> {

@@ -14,11 +14,11 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix_futex_sync::Mutex;
 
 use super::{
-    engine::{DATA, Engine, NOBODY, Progress},
+    engine::{DATA, Engine, Moved, NOBODY},
     scheduling::{ThreadId, current_thread},
     watch::{BYTES_PER_POLL, LEADER_TIMEOUT, MIN_THRESHOLD, TICK, Watch},
 };
-use crate::sys::sleep_on;
+use crate::{sys::sleep_on, transport::Progress};
 
 /// As [`ProgressState::threshold`].
 const IN_POLLING_MODE: u32 = u32::MAX;
@@ -44,9 +44,11 @@ pub struct ProgressState {
     /// Counts polls up to [`OTHERS_EVERY`].
     turn: AtomicU32,
     /// The consumer is Intel MPI, which polls whenever it waits.
-    has_yielded: AtomicBool,
+    is_intel_mpi: AtomicBool,
     /// Each [`UnfinishedWrite`] holds a reference.
     unfinished_writes: Arc<()>,
+    /// How many of those have outlasted [`WRITE_TIMEOUT`].
+    overdue_writes: AtomicUsize,
 }
 
 /// Exists while some of an incoming RDMA write has been placed, and its end has not.
@@ -65,16 +67,15 @@ impl Default for ProgressState {
             latest: AtomicU32::new(NOBODY),
             busy: AtomicU32::new(NOBODY),
             turn: AtomicU32::new(0),
-            has_yielded: AtomicBool::new(false),
+            is_intel_mpi: AtomicBool::new(false),
             unfinished_writes: Arc::default(),
+            overdue_writes: AtomicUsize::new(0),
         }
     }
 }
 
-impl Engine {
-    /// Serves the connections that are ready, on a consumer's thread. Says whether any bytes have moved.
-    #[inline]
-    pub fn poll(&self) -> bool {
+impl Progress for Engine {
+    fn poll(&self) -> bool {
         let (busy, turn) = (self.progress.busy.load(Relaxed), self.progress.turn.load(Relaxed));
         self.progress.turn.store((turn + 1) % OTHERS_EVERY, Relaxed);
         if busy == NOBODY || turn == 0 {
@@ -82,10 +83,12 @@ impl Engine {
         }
         self.end_poll(self.serve(busy, EventFlags::IN).bytes)
     }
+}
 
-    /// Like [`Self::poll`], and always asks epoll.
+impl Engine {
+    /// Like [`Progress::poll`], and always asks epoll.
     pub fn poll_all(&self) -> bool {
-        let (state, Progress { bytes, token }) = (&self.progress, self.serve_ready());
+        let (state, Moved { bytes, token }) = (&self.progress, self.serve_ready());
         if bytes > 0 {
             let again = state.latest.load(Relaxed) == token;
             state.latest.store(token, Relaxed);
@@ -94,10 +97,8 @@ impl Engine {
         self.end_poll(bytes)
     }
 
-    /// A poll in place of Intel MPI's sched_yield(2).
-    pub fn poll_for_yield(&self) -> bool {
-        self.progress.has_yielded.store(true, Relaxed);
-        self.poll()
+    pub fn expect_intel_mpi(&self) {
+        self.progress.is_intel_mpi.store(true, Relaxed);
     }
 
     pub fn begin_write(&self) -> UnfinishedWrite {
@@ -107,14 +108,14 @@ impl Engine {
     #[inline]
     fn end_poll(&self, bytes: usize) -> bool {
         let state = &self.progress;
-        let has_yielded = state.has_yielded.load(Relaxed);
+        let is_intel_mpi = state.is_intel_mpi.load(Relaxed);
         let leader = state.leader.load(Relaxed);
         if leader != 0 && leader == current_thread().get() {
             self.schedule_leader_check(self.change_watch(Watch::renew_leader));
         }
         let threshold = match state.threshold.load(Relaxed) {
             // Input that waits for Intel MPI's next poll has not held it up, so there is no backoff.
-            threshold if has_yielded && threshold != IN_POLLING_MODE => MIN_THRESHOLD,
+            threshold if is_intel_mpi && threshold != IN_POLLING_MODE => MIN_THRESHOLD,
             threshold => threshold,
         };
         if add(&state.polls, 1 + bytes / BYTES_PER_POLL) >= threshold {
@@ -125,7 +126,7 @@ impl Engine {
         }
         if bytes > 0 {
             add(&state.saved_wake_ups, 1);
-            if has_yielded {
+            if is_intel_mpi {
                 self.finish_writes();
             }
         }
@@ -133,12 +134,18 @@ impl Engine {
     }
 
     /// Once Intel MPI sees the start of a write, it spins on the end with no yield and no call. So we
-    /// place the rest first, or else leave it to the provider thread.
+    /// place the rest first, or else leave it to the provider thread. A peer that stalls inside a write
+    /// costs one timeout, and not one for each poll.
     fn finish_writes(&self) {
-        let mut deadline = None;
-        while Arc::strong_count(&self.progress.unfinished_writes) > 1 {
+        let (state, mut deadline) = (&self.progress, None);
+        loop {
+            let unfinished = Arc::strong_count(&state.unfinished_writes) - 1;
+            if unfinished <= state.overdue_writes.load(Relaxed) {
+                return state.overdue_writes.store(unfinished, Relaxed);
+            }
             let now = Instant::now();
             if now > *deadline.get_or_insert(now + WRITE_TIMEOUT) {
+                state.overdue_writes.store(unfinished, Relaxed);
                 return self.expect_no_polls();
             }
             self.serve_ready();

@@ -1,20 +1,19 @@
 //! Lets Intel MPI's own threads serve the sockets while they wait.
 //!
 //! It waits by spinning on memory and calling sched_yield(2), with no DAT call. preload/intel-mpi.c
-//! takes those yields, and calls the function that we store in its `daplrs_yield_hook`.
+//! takes those yields, and calls the function that we pass to its `daplrs_set_yield_hook`.
 
 use std::{
+    mem,
     panic::catch_unwind,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicPtr, Ordering::Release},
-    },
+    sync::{Arc, Weak},
 };
 
 use super::engine::Engine;
 use crate::{
     error::{Error, Result, ensure},
     sys::GlobalMutex,
+    transport::Progress,
 };
 
 struct Adapters {
@@ -25,13 +24,18 @@ struct Adapters {
 static ADAPTERS: GlobalMutex<Adapters> =
     GlobalMutex::new(Adapters { engines: Vec::new(), has_fork_handler: false });
 
-/// Does nothing in a process that lacks the preload.
+type SetHook = extern "C" fn(extern "C" fn() -> bool) -> bool;
+
+/// Does nothing in a process that lacks the preload or an MPI library.
 pub fn register(engine: &Arc<Engine>) -> Result<()> {
     // SAFETY: the name ends in NUL.
-    let hook = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"daplrs_yield_hook".as_ptr()) };
-    // SAFETY: the preload defines it as an atomic pointer to such a function as `poll_all`.
-    let Some(hook) = (unsafe { hook.cast::<AtomicPtr<()>>().as_ref() }) else { return Ok(()) };
+    let symbol = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"daplrs_set_yield_hook".as_ptr()) };
+    // SAFETY: it is null, or the preload's function of that type.
+    let set_hook = unsafe { mem::transmute::<*mut libc::c_void, Option<SetHook>>(symbol) };
     let mut adapters = ADAPTERS.lock();
+    if !set_hook.is_some_and(|set_hook| set_hook(poll_all)) {
+        return Ok(());
+    }
     if !adapters.has_fork_handler {
         // SAFETY: the lock that the handler takes is free in a child, and the library is never unloaded.
         let code = unsafe { libc::pthread_atfork(None, None, Some(forget_inherited)) };
@@ -41,7 +45,7 @@ pub fn register(engine: &Arc<Engine>) -> Result<()> {
     adapters.engines.retain(|engine| engine.strong_count() > 0);
     adapters.engines.try_reserve(1)?;
     adapters.engines.push(Arc::downgrade(engine));
-    hook.store(poll_all as *mut (), Release);
+    engine.expect_intel_mpi();
     Ok(())
 }
 
@@ -59,7 +63,7 @@ extern "C" fn poll_all() -> bool {
             let engine = adapters.engines.get(index).and_then(Weak::upgrade);
             let is_last = index + 1 >= adapters.engines.len();
             drop(adapters);
-            has_moved |= engine.is_some_and(|engine| engine.poll_for_yield());
+            has_moved |= engine.is_some_and(|engine| engine.poll());
             if is_last {
                 return has_moved;
             }

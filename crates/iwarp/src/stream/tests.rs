@@ -171,6 +171,23 @@ fn the_tail_waits_for_the_end_of_its_frame() {
 }
 
 #[test]
+fn a_stream_is_inside_a_write_exactly_while_part_of_it_is_placed() {
+    for (size, crc) in [(96, false), (30_000, false), (140_000, false), (140_000, true)] {
+        for limit in [997, 40_000, MAX_PAYLOAD + 20] {
+            let [mut a, mut b] = [1, 2].map(|seed| Side::new(size, seed, crc));
+            let (before, after) = (b.arena.bytes(), a.arena.bytes());
+            a.post(0, Operation::Write(b.remote(0)), 0..size);
+            while a.pass(&mut b, limit) {
+                let now = b.arena.bytes();
+                let is_partial = now != before && now != after;
+                assert_eq!(b.stream.is_inside_write(), is_partial, "{size} {crc} {limit}");
+            }
+            assert!(b.arena.bytes() == after);
+        }
+    }
+}
+
+#[test]
 fn a_key_that_is_revoked_inside_a_frame_stops_the_placing() {
     let [mut a, mut b] = [1, 2].map(|seed| Side::new(30_000, seed, false));
     a.post(0, Operation::Write(b.remote(0)), 0..30_000);
