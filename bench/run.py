@@ -143,6 +143,7 @@ def verbs_in_guest(rounds: int) -> list[Row]:
     life = turns(partial(consumer, "scale", 8, 500))
     return [
         *(row(f"dtestcm -c 1000 on {it}", "connections/s", rates[it]) for it in rates),
+        row("Creating and connecting an EP on cma", "µs", life),
         row("dtestcm on cma, a disconnect and free", "µs", rates["cma"], 1),
         row("dat_ia_open", "µs", turns(lambda it: setup(it, "open"))),
         row("Registering 1 MiB", "µs", turns(lambda it: setup(it, f"register {MIB} 0 new"))),

@@ -86,6 +86,7 @@ struct Link {
     peer: SocketAddr,
     local_port: u16,
     is_dialing: bool,
+    has_dialed: bool,
     /// Until the REQ has come.
     accepted_at: Option<Instant>,
 }
@@ -237,18 +238,30 @@ impl ScmWire {
     ) {
         let (token, machine) = (self.new_token(), Connection::passive(local, now));
         let (local_port, accepted_at) = (local.port(), Some(now));
-        self.links.insert(
-            token,
-            Link { machine, socket, peer, local_port, is_dialing: false, accepted_at },
-        );
+        self.links
+            .insert(token, Link { local_port, accepted_at, ..Link::new(machine, socket, peer) });
         self.awaiting_req.insert((now, token));
         self.serve(token, now);
     }
 }
 
 impl Link {
+    fn new(machine: Connection, socket: TcpSocket, peer: SocketAddr) -> Self {
+        Self {
+            machine,
+            socket,
+            peer,
+            local_port: 0,
+            is_dialing: false,
+            has_dialed: false,
+            accepted_at: None,
+        }
+    }
+
     fn dial(&mut self, epoll: impl AsFd, token: Token) -> Result<(), Errno> {
-        self.socket.reset();
+        if std::mem::replace(&mut self.has_dialed, true) {
+            self.socket.reset();
+        }
         self.socket.connect(self.peer)?;
         (self.local_port, self.is_dialing) = (self.socket.local_address()?.port(), true);
         self.socket.watch(epoll.as_fd(), token, EventFlags::OUT)
@@ -259,6 +272,8 @@ impl Link {
             self.socket.take_error()?;
             self.is_dialing = false;
             self.machine.on_connected(v4(self.socket.local_address()?).ok_or(Errno::AFNOSUPPORT)?);
+            // The peer says nothing until it has our REQ.
+            return self.socket.watch(epoll.as_fd(), token, EventFlags::IN);
         }
         self.socket.watch(epoll.as_fd(), token, EventFlags::IN)?;
         let mut bytes = [0; READ_SIZE];
@@ -317,10 +332,7 @@ impl Wire for ScmWire {
         else {
             return self.events.push_back((token, Event::Refused));
         };
-        let machine = Connection::active(own);
-        let link =
-            Link { machine, socket, peer, local_port: 0, is_dialing: true, accepted_at: None };
-        self.links.insert(token, link);
+        self.links.insert(token, Link::new(Connection::active(own), socket, peer));
         self.drive(token, |_| {});
     }
 
