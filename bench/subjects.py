@@ -20,6 +20,8 @@ CPUS = sorted(os.sched_getaffinity(0))[:2]
 LIMIT_SECONDS = 300
 NUMBER = r"[0-9.]+"
 CONNECTIONS = 1000
+# Each serves once. They lie below the ephemeral ports, which earlier clients may still hold.
+PORTS = iter(range(20_000, 32_768))
 # The CCSD(T) energy of water.nw, in hartrees.
 WATER_ENERGY = -76.2432
 
@@ -62,6 +64,15 @@ def read(pattern: str, output: str) -> float:
     return float(found[1])
 
 
+def is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("", port))
+        except OSError:
+            return False
+    return True
+
+
 def is_listening(pid: int, port: int) -> bool:
     """Whether anything listens in the network namespace of that process."""
     tables = (Path(f"/proc/{pid}/net", name).read_text() for name in ("tcp", "tcp6"))
@@ -77,9 +88,7 @@ def against(
     pinned: bool = True,
 ) -> str:
     """Run two commands, in which {port} stands for a free port, and return the client's output."""
-    if port is None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+    port = port or next(filter(is_free, PORTS))
     quiet = subprocess.DEVNULL
     first, second = (f"taskset -c {cpu} " if pinned else "" for cpu in CPUS)
     words = (link.enter(1) + first + server).format(port=port).split()
