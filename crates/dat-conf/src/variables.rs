@@ -57,7 +57,7 @@ variables! {
     DAPL_UCM_RTU_TIME = 800, POSITIVE,
         "ucm: milliseconds within which a reply is first sent again; 16000 in a large job";
     DAPL_UCM_DREP_TIME = 200, POSITIVE,
-        "ucm: milliseconds within which a disconnect request is first sent again, and the longest that closing an adapter waits for the answers; 400 in a large job";
+        "ucm: milliseconds within which a disconnect request is first sent again, and for which closing an adapter waits once the answers have stopped; 400 in a large job";
     DAPL_UCM_DREQ_RETRY = 9, 0..=254,
         "ucm: how often a disconnect request is sent again. No call waits for that";
     DAPL_UCM_WAIT_TIME = 60000, ANY, "ucm: milliseconds for which a connection that has ended is remembered";

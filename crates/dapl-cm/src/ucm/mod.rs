@@ -6,6 +6,7 @@
 mod config;
 mod receive;
 mod record;
+mod shutdown;
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -24,8 +25,6 @@ use crate::{
 
 /// The Q_Key of the queue pair for messages, and of every UD endpoint.
 pub const Q_KEY: u32 = 0x7865_4321;
-/// How many more times a DREQ is sent once the endpoint is shutting down.
-const SHUTDOWN_SENDS: u8 = 6;
 
 /// Names a connection. It is not used again until 2^32 others have been.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -61,6 +60,7 @@ pub struct Endpoint {
     /// How many records are in [`State::Pending`], and how many in [`State::AwaitingDrep`].
     pending: usize,
     closing: usize,
+    shutdown: Option<shutdown::Round>,
     last_id: u32,
     last_port: u16,
     random: fastrand::Rng,
@@ -84,6 +84,7 @@ impl Endpoint {
             time_wait_timers: TimerTable::default(),
             pending: 0,
             closing: 0,
+            shutdown: None,
             last_id: random.u32(..),
             last_port: random.u16(..),
             random,
@@ -219,24 +220,13 @@ impl Endpoint {
         }
     }
 
-    /// For an owner that is about to go away, and has closed its connections: each DREQ that is
-    /// unanswered is sent a few more times, and is given up after the first wait of its schedule.
-    pub fn begin_shutdown(&mut self, now: Instant) {
-        let first_wait = self.config.dreq.first_wait / (1 << (SHUTDOWN_SENDS - 1));
-        let schedule = Resending { first_wait, sends: SHUTDOWN_SENDS };
-        let is_closing = |record: &Record| matches!(record.state, State::AwaitingDrep(_));
-        let closing = self.records.iter().filter(|(_, record)| is_closing(record));
-        for id in closing.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.wait_for_answer(id, Resend { op: Op::Dreq, schedule, first_sent: now, sent: 1 });
-        }
-    }
-
     /// Whether any DREQ is still being sent.
     pub fn is_closing(&self) -> bool {
         self.closing > 0
     }
 
     pub fn on_timeout(&mut self, now: Instant) {
+        self.continue_shutdown(now);
         while let Some((id, ())) = self.time_wait_timers.pop_expired(now) {
             self.remove(id);
         }

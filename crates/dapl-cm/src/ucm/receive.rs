@@ -19,6 +19,9 @@ impl Endpoint {
         if message.op == Op::Dreq {
             self.answer_without_record(message.clone(), Op::Drep);
         }
+        if let Some(round) = &mut self.shutdown {
+            round.has_drep |= message.op == Op::Drep;
+        }
         match (self.find(&message), message.op) {
             (Some(id), Op::Req) if self.records[&id].is_superseded_by(&message) => {
                 self.supersede(id);

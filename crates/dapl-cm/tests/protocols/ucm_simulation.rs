@@ -257,3 +257,33 @@ fn four_thousand_ranks_that_connect_to_one_slow_listener_at_once_all_establish_a
         println!("{max_pending} may be pending: all are up after {:.0?}", outcome.last_established);
     }
 }
+
+#[test]
+fn a_client_that_shuts_down_tells_a_slow_server_of_more_disconnects_than_its_queue_holds() {
+    const CONNECTIONS: usize = 2000;
+    let faults = Faults { service_time: MILLISECOND, ..Faults::default() };
+    let mut network = Network::<()>::new(2, CONFIG, faults, 0);
+    let (server, own) =
+        (network.address(0), [0, 1].map(|it| params(network.address(it), QpType::Rc, &[])));
+    network.call(0, |it, _| it.listen(PORT));
+    let ids: Vec<_> = (0..CONNECTIONS).map(|_| network.nodes[1].allocate().unwrap()).collect();
+    for &id in &ids {
+        network.call(1, |it, now| it.connect(id, server, PORT, own[1].clone(), now));
+    }
+    while let Some(Step::Event(node, id, event)) = network.next_step() {
+        network.call(node, |it, now| match event {
+            Event::Request(_) => it.accept(id, own[0].clone(), now),
+            Event::Reply(_) => it.confirm(id, now),
+            other => assert_eq!(other, Event::Established),
+        });
+    }
+    network.overflows = 0;
+    network.call(1, |it, now| {
+        ids.iter().for_each(|&id| it.close(id, now));
+        it.begin_shutdown(now);
+    });
+    let steps = std::iter::from_fn(|| network.next_step());
+    let closed = steps.filter(|step| matches!(step, Step::Event(0, _, Event::Closed))).count();
+    assert_eq!(closed, CONNECTIONS);
+    assert!(network.overflows > CONNECTIONS);
+}

@@ -211,6 +211,22 @@ fn a_shutdown_resends_each_dreq_within_its_first_wait() {
         bench.next_timeout();
     }
     assert_eq!((bench.sent_ops(), bench.now - start), (vec![DREQ; 6], CONFIG.dreq.first_wait));
+    assert_eq!(bench.endpoint.shutdown_deadline(), None);
+}
+
+#[test]
+fn endless_dreps_for_other_connections_do_not_hold_a_shutdown_for_ever() {
+    let mut bench = Bench::new(CONFIG);
+    let id = bench.request(&from_client(REQ, 3, 0));
+    bench.accept(id);
+    bench.endpoint.close(id, bench.now);
+    let start = bench.now;
+    bench.endpoint.begin_shutdown(start);
+    while bench.endpoint.shutdown_deadline().is_some() {
+        bench.receive(&from_client(DREP, 4, 0));
+        bench.next_timeout();
+    }
+    assert_eq!(bench.now - start, 50 * CONFIG.dreq.first_wait);
 }
 
 #[test]

@@ -115,8 +115,8 @@ impl Dispatcher {
     /// For the last adapter's close, when the event thread has ended: gives the wire the time that
     /// it asks for, so that peers learn of the disconnects.
     pub fn send_last_messages(&self) {
-        let end = self.with_state(|state| state.wire.begin_shutdown());
-        while self.with_state(|state| state.wire.has_last_messages()) && Instant::now() < end {
+        self.with_state(|state| state.wire.begin_shutdown());
+        while let Some(end) = self.with_state(|state| state.wire.shutdown_deadline()) {
             // A signal only makes the loop go round once more.
             let _ = sleep_on([self.epoll.as_fd()], Some(end));
             self.with_state(|state| {

@@ -59,13 +59,11 @@ pub trait Wire: Send {
 
     fn poll_event(&mut self) -> Option<(Token, Event)>;
 
-    /// The adapter is closing. Returns until when the wire may need progress for its last messages.
-    fn begin_shutdown(&mut self) -> Instant {
-        Instant::now()
-    }
+    /// The adapter is closing.
+    fn begin_shutdown(&mut self) {}
 
-    /// Whether messages remain that the peers need.
-    fn has_last_messages(&self) -> bool {
-        false
+    /// From then on, while the wire needs progress for its last messages: the latest time for that.
+    fn shutdown_deadline(&self) -> Option<Instant> {
+        None
     }
 }

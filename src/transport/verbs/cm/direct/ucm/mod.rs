@@ -3,10 +3,7 @@
 mod outbox;
 mod queue;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use dapl_cm::{
     ConnParams, Event, QpAddress,
@@ -40,7 +37,6 @@ pub struct UcmWire {
     queue: MessageQueue,
     queue_state: QueueState,
     epoll: Arc<Descriptor>,
-    shutdown_limit: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,7 +73,6 @@ impl UcmWire {
             queue,
             queue_state: QueueState::Drained,
             epoll: epoll.clone(),
-            shutdown_limit: tuning.protocol.dreq.first_wait,
         })
     }
 
@@ -182,13 +177,13 @@ impl Wire for UcmWire {
         self.endpoint.poll_event().map(|(id, event)| (id.0, event))
     }
 
-    fn begin_shutdown(&mut self) -> Instant {
+    fn begin_shutdown(&mut self) {
         self.drive(Endpoint::begin_shutdown);
-        Instant::now() + self.shutdown_limit
     }
 
-    fn has_last_messages(&self) -> bool {
-        self.queue_state != QueueState::Failed
-            && (self.endpoint.is_closing() || !self.outbox.is_empty() || self.queue.is_sending())
+    fn shutdown_deadline(&self) -> Option<Instant> {
+        let has_messages = self.queue_state != QueueState::Failed
+            && (self.endpoint.is_closing() || !self.outbox.is_empty() || self.queue.is_sending());
+        self.endpoint.shutdown_deadline().filter(|_| has_messages)
     }
 }
