@@ -350,6 +350,8 @@ fn resolving_again_and_again_leaks_nothing() {
     // ucm remembers each resolution for minutes, but no more of them than its table holds.
     set_variable("DAPL_UCM_ARRAY_BITS", "4");
     let (client, server) = (Ia::open().ud_side(), Ia::open().ud_side());
+    // An EVD takes a descriptor when a wait first sleeps on it, which otherwise happens in any round.
+    [&client, &server].iter().for_each(|side| side.connection.stays_empty());
     assert_no_leak(50, || {
         let (active, passive) = resolve(&client, &server);
         free_context(client.ep, active.context).ok();
