@@ -49,7 +49,7 @@ GUEST_SUITES := overhead dtest-rs pair consumer device-faults link-faults verbs 
 TEST_SUITES := $(LINT_SUITES) $(FAST_SUITES) $(HOST_SUITES) $(GUEST_SUITES)
 # Only `make test-full` runs these.
 LONG_SUITES := memcheck-all fuzz-long soak portable msrv coverage \
-	$(addprefix ours-,tcp-stock tcp-mpi dtest-rs consumer device-faults verbs iwarp)
+	entry $(addprefix ours-,tcp-stock tcp-mpi dtest-rs consumer device-faults verbs iwarp)
 
 .PHONY: all demo test test-full test-fast test-host test-guest test-entry lint header tables bench soak \
 	install uninstall dist rpm deb clean packages-test mpi-programs
@@ -168,6 +168,9 @@ suite-adapters: $(READY)
 	$(LAB)/consumer-suite adapters
 suite-adapter-faults: $(READY)
 	$(LAB)/fault-suite adapters
+suite-entry: $(READY)
+	$(CARGO) test --release --locked --test consumer --no-run
+	$(LAB)/rdma-vm make test-entry ENTRY="roce0 0"
 suite-coverage: $(READY)
 	$(LAB)/coverage
 suite-link-faults: $(READY)

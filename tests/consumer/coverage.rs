@@ -3,15 +3,18 @@
 //! Every entry point of the header's table needs a row. The test that the row names must have passed
 //! on this fabric and have called that entry with success, and some test must have seen it fail.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use support::{runner::Report, *};
 
 /// The functions behind the slots of `struct dat_provider`, from the installed header.
 fn entry_points() -> Vec<String> {
     // A site may have no dapl package.
-    let folder = if site_entry().is_some() { repository() } else { Path::new("/usr") };
-    let header = fs::read_to_string(folder.join("include/dat2/udat_redirection.h")).unwrap();
+    let path = match site_entry() {
+        Some(_) => repository().join("include/dat2/dat_registry.h"),
+        None => "/usr/include/dat2/udat_redirection.h".into(),
+    };
+    let header = fs::read_to_string(path).unwrap();
     let table = header.split("struct dat_provider").last().unwrap();
     let slots = table.split_whitespace().filter_map(|word| word.strip_suffix("_func;"));
     let functions: Vec<_> = slots
