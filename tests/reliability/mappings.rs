@@ -37,6 +37,11 @@ fn refuse_procmap_query() {
     }
 }
 
+fn page_size() -> usize {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 fn on_new_and_old_kernels(check: impl Fn()) {
     check();
     refuse_procmap_query();
@@ -62,8 +67,7 @@ fn registration_works_after_the_main_thread_has_exited() {
 
 fn one_page_without_the_right_is_found_wherever_it_lies() {
     const PAGES: usize = 5;
-    // SAFETY: it has no preconditions.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let page = page_size();
     let (ia, bytes) = (Ia::open(), pattern(1, PAGES * page));
     let buffer = ia.buffer(bytes.len());
     buffer.put(0, &bytes);
@@ -87,8 +91,7 @@ fn one_page_without_the_right_is_found_wherever_it_lies() {
 }
 
 fn a_hole_is_found_when_the_process_has_all_the_mappings_that_it_may() {
-    // SAFETY: it has no preconditions.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let page = page_size();
     let limit = fs::read_to_string("/proc/sys/vm/max_map_count").unwrap();
     let pages = limit.trim().parse::<usize>().unwrap() + 8;
     let (ia, start) = (Ia::open(), map_pages(None, pages * page));
@@ -106,8 +109,7 @@ fn a_hole_is_found_when_the_process_has_all_the_mappings_that_it_may() {
 }
 
 fn a_mapping_past_the_end_of_its_file_is_refused() {
-    // SAFETY: it has no preconditions.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let page = page_size();
     let path = format!("/dev/shm/daplrs-test-{}", process::id());
     fs::create_dir_all("/dev/shm").unwrap();
     let file = File::create_new(&path).unwrap();

@@ -199,14 +199,19 @@ fn a_server_that_missed_the_rtu_gets_it_again_before_the_dreq() {
     assert!(!bench.endpoint.is_closing());
 }
 
-#[test]
-fn a_shutdown_resends_each_dreq_within_its_first_wait() {
+fn shutting_down_with_one_dreq() -> Bench {
     let mut bench = Bench::new(CONFIG);
     let id = bench.request(&from_client(REQ, 3, 0));
     bench.accept(id);
     bench.endpoint.close(id, bench.now);
+    bench.endpoint.begin_shutdown(bench.now);
+    bench
+}
+
+#[test]
+fn a_shutdown_resends_each_dreq_within_its_first_wait() {
+    let mut bench = shutting_down_with_one_dreq();
     let start = bench.now;
-    bench.endpoint.begin_shutdown(start);
     while bench.endpoint.is_closing() {
         bench.next_timeout();
     }
@@ -216,12 +221,8 @@ fn a_shutdown_resends_each_dreq_within_its_first_wait() {
 
 #[test]
 fn endless_dreps_for_other_connections_do_not_hold_a_shutdown_for_ever() {
-    let mut bench = Bench::new(CONFIG);
-    let id = bench.request(&from_client(REQ, 3, 0));
-    bench.accept(id);
-    bench.endpoint.close(id, bench.now);
+    let mut bench = shutting_down_with_one_dreq();
     let start = bench.now;
-    bench.endpoint.begin_shutdown(start);
     while bench.endpoint.shutdown_deadline().is_some() {
         bench.receive(&from_client(DREP, 4, 0));
         bench.next_timeout();
