@@ -216,9 +216,14 @@ impl<T: Transport> Srq<T> {
     }
 
     /// Frees the slot of a completed receive, and returns its cookie.
-    #[inline(always)]
     pub(super) fn finish(&self, id: u32) -> Option<u64> {
         self.state.lock().as_mut()?.slots.finish(id)
+    }
+
+    /// [`Self::finish`], if the lock is free.
+    #[inline(always)]
+    pub(super) fn try_finish(&self, id: u32) -> Option<u64> {
+        self.state.try_lock()?.as_mut()?.slots.finish(id)
     }
 
     /// Polls the CQs that our receives complete on, and returns how many completions wait for the consumer.

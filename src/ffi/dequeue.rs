@@ -46,7 +46,7 @@ pub unsafe extern "C" fn evd_dequeue<T: Transport, V: Version>(
             return poll_and_dequeue::<T, V>(evd, out, direct);
         }
         let Some(completion) = direct.take() else {
-            return dequeue_extended::<T, V>(evd, out, direct);
+            return dequeue_other::<T, V>(evd, out, direct);
         };
         V::write_plain(completion, evd, out);
         DAT_SUCCESS
@@ -78,8 +78,28 @@ unsafe extern "C" fn poll_and_dequeue<T: Transport, V: Version>(
     unsafe {
         match plain {
             Some(code) => V::status(code),
-            None if is_direct => dequeue_extended::<T, V>(evd, out, direct),
+            None if is_direct => dequeue_other::<T, V>(evd, out, direct),
             None => give_up_lock::<T, V>(evd, out, direct),
+        }
+    }
+}
+
+/// Chooses between the next two, before either has made its stack frame.
+///
+/// # Safety
+/// As for `evd_dequeue`. A poll has left a completion.
+#[inline(never)]
+unsafe extern "C" fn dequeue_other<T: Transport, V: Version>(
+    evd: DAT_EVD_HANDLE,
+    out: &mut MaybeUninit<V::Event>,
+    direct: DirectDequeue<T>,
+) -> DAT_RETURN {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if direct.is_from_srq() {
+            dequeue_from_srq::<T, V>(evd, out, direct)
+        } else {
+            dequeue_extended::<T, V>(evd, out, direct)
         }
     }
 }
@@ -87,17 +107,13 @@ unsafe extern "C" fn poll_and_dequeue<T: Transport, V: Version>(
 /// Takes a success that has extension data, which only DAT 2.0 has.
 ///
 /// # Safety
-/// As for `evd_dequeue`. A poll has left a completion.
+/// As for `evd_dequeue`. A poll has left a completion that is not from an SRQ.
 #[inline(never)]
 unsafe extern "C" fn dequeue_extended<T: Transport, V: Version>(
     evd: DAT_EVD_HANDLE,
     out: &mut MaybeUninit<V::Event>,
     mut direct: DirectDequeue<T>,
 ) -> DAT_RETURN {
-    if direct.is_from_srq() {
-        // SAFETY: the caller's promise.
-        return unsafe { dequeue_from_srq::<T, V>(evd, out, direct) };
-    }
     if let Some(out) = V::with_extensions(out) {
         // Each write is compiled for its own kind of completion.
         let mut write =
@@ -121,13 +137,12 @@ unsafe extern "C" fn dequeue_from_srq<T: Transport, V: Version>(
     out: &mut MaybeUninit<V::Event>,
     mut direct: DirectDequeue<T>,
 ) -> DAT_RETURN {
-    let plain = attempt(
-        &[],
-        #[inline(always)]
-        || direct.take_from_srq().map(|it| V::write_plain(it, evd, out)).map(Ok),
-    );
-    // SAFETY: the caller's promise.
-    plain.unwrap_or_else(|| unsafe { give_up_lock::<T, V>(evd, out, direct) })
+    let Some(completion) = direct.take_from_srq() else {
+        // SAFETY: the caller's promise.
+        return unsafe { give_up_lock::<T, V>(evd, out, direct) };
+    };
+    V::write_plain(completion, evd, out);
+    DAT_SUCCESS
 }
 
 /// # Safety

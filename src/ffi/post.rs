@@ -79,10 +79,11 @@ impl RawPost {
         dto: impl FnOnce(&WorkQueue<T>) -> Option<Dto>,
     ) -> Option<DAT_RETURN> {
         // SAFETY: the caller's promise. The consumer's segments name its own memory.
-        let (segments, queue) = unsafe {
+        let (segments, entered) = unsafe {
             (Sgl::new(self.list()?), Ep::<T>::enter_requests(Handle::trust(self.ep), entry)?)
         };
-        Some(conclude(queue.try_post_dto(dto(&queue)?, self.with(segments))?, queue))
+        let queue = &*entered;
+        Some(conclude(queue.try_post_dto(dto(queue)?, self.with(segments))?, entered))
     }
 
     /// [`Self::direct_request`], compiled for one segment alone.

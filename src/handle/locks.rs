@@ -6,6 +6,7 @@
 //! the check has a live object for as long as it holds the lock, however long its thread stalls.
 
 use std::{
+    marker::PhantomData,
     ops::Deref,
     sync::atomic::Ordering::{Acquire, Relaxed},
 };
@@ -45,8 +46,9 @@ pub enum GateOf {
 
 /// Keeps a gate from closing, and lends its value.
 pub struct GateGuard<V> {
-    value: *const V,
+    gate: &'static RawGate,
     _inside: RawSpinGuard<'static>,
+    value: PhantomData<*const V>,
 }
 
 impl<V> Deref for GateGuard<V> {
@@ -55,7 +57,7 @@ impl<V> Deref for GateGuard<V> {
     #[inline(always)]
     fn deref(&self) -> &V {
         // SAFETY: the gate was open with the tag of a `Gate<V>`, and we are still inside.
-        unsafe { &*self.value }
+        unsafe { &*self.gate.value().cast() }
     }
 }
 
@@ -127,8 +129,8 @@ impl Handle {
         which: GateOf,
         entry: Entry,
     ) -> Option<GateGuard<V>> {
-        let (_inside, value) = self.0.locks.gates[which as usize].enter(tag.0, entry)?;
-        Some(GateGuard { value: value.cast(), _inside })
+        let gate = &self.0.locks.gates[which as usize];
+        Some(GateGuard { gate, _inside: gate.enter(tag.0, entry)?, value: PhantomData })
     }
 
     /// Takes the object's spin lock, or gives `None` if another thread holds it.

@@ -40,7 +40,9 @@ impl Entry {
 
 /// The part of a gate that its user touches. It is never freed, so the user needs no reference to
 /// the gate's owner.
+#[repr(C)]
 pub struct RawGate {
+    /// It comes first, so that a post needs one register for its guard and the gate.
     inside: RawSpinLock,
     lock: RawSpinLock,
     /// The tag of the [`Gate`] that is open, or [`CLOSED`].
@@ -119,17 +121,21 @@ impl RawGate {
         self.open_as.store(CLOSED, Relaxed);
     }
 
-    /// If a gate with this `tag` is open for this kind of `entry` and is not locked, gives a guard and
-    /// the address of the gate's value. Unless [`Entry::Unlocked`] users overlap, the value stays there
-    /// until the guard is dropped.
+    /// Gives a guard if a gate with this `tag` is open for this kind of `entry` and is not locked.
     #[inline(always)]
-    pub fn enter(&self, tag: u32, entry: Entry) -> Option<(RawSpinGuard<'_>, *const ())> {
+    pub fn enter(&self, tag: u32, entry: Entry) -> Option<RawSpinGuard<'_>> {
         let (guard, open_as) = match entry {
             Entry::Unlocked => (self.inside.take_unopposed(), tag),
             Entry::Locked => (self.lock.try_lock()?, tag | NEEDS_LOCK),
         };
         light_fence();
-        let is_open = self.open_as.load(Acquire) == open_as;
-        is_open.then(|| (guard, self.value.load(Relaxed).cast_const()))
+        (self.open_as.load(Acquire) == open_as).then_some(guard)
+    }
+
+    /// The address of the gate's value, for a user that has entered. Unless [`Entry::Unlocked`] users
+    /// overlap, the value stays there until the guard is dropped.
+    #[inline(always)]
+    pub fn value(&self) -> *const () {
+        self.value.load(Relaxed)
     }
 }

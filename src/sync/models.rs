@@ -50,9 +50,9 @@ impl Drop for WorkQueue {
 
 /// Gives 1 if the post got in.
 fn post(raw: &RawGate, entry: Entry) -> u32 {
-    let Some((_inside, queue)) = raw.enter(0, entry) else { return 0 };
+    let Some(_inside) = raw.enter(0, entry) else { return 0 };
     // SAFETY: loom checks that nobody else is at the cell.
-    unsafe { (*queue.cast::<WorkQueue>()).posts.with_mut(|posts| *posts += 1) };
+    unsafe { (*raw.value().cast::<WorkQueue>()).posts.with_mut(|posts| *posts += 1) };
     1
 }
 

@@ -71,9 +71,11 @@ impl Drop for RawSpinGuard<'_> {
 }
 
 /// With `R` a reference, the lock's word can outlive the value.
+#[repr(C)]
 pub struct SpinLock<V, R = RawSpinLock> {
-    raw: R,
+    /// It comes first, so that one address serves for the lock and its value.
     value: UnsafeCell<V>,
+    raw: R,
 }
 
 // SAFETY: the lock hands the value to one thread at a time.
@@ -98,6 +100,7 @@ impl<V, R: Borrow<RawSpinLock>> SpinLock<V, R> {
         unsafe { self.locked_by(self.raw.borrow().lock()) }
     }
 
+    #[inline(always)]
     pub fn try_lock(&self) -> Option<SpinGuard<'_, V>> {
         // SAFETY: the guard is of this lock.
         self.raw.borrow().try_lock().map(|raw| unsafe { self.locked_by(raw) })

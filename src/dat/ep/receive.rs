@@ -125,18 +125,15 @@ impl<T: Transport> Ep<T> {
         }
     }
 
-    /// Has the timer thread check the watermarks after a receive from the SRQ. Called under an EVD's
-    /// lock.
     #[inline(always)]
-    pub(in crate::dat) fn note_srq_receive(&self) {
-        if self.has_watermarks.load(Relaxed) {
-            self.schedule_watermark_check();
-        }
+    pub(in crate::dat) fn has_watermarks(&self) -> bool {
+        self.has_watermarks.load(Relaxed)
     }
 
-    #[cold]
-    fn schedule_watermark_check(&self) {
-        if !self.took_from_srq.swap(true, Release) {
+    /// Has the timer thread check the watermarks after a receive from the SRQ. Called under an EVD's
+    /// lock.
+    pub(in crate::dat) fn note_srq_receive(&self) {
+        if self.has_watermarks() && !self.took_from_srq.swap(true, Release) {
             self.header.ia.timer.schedule(Instant::now(), self.weak());
         }
     }

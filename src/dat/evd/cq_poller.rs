@@ -198,16 +198,18 @@ impl<T: Transport> CqPoller<T> {
     }
 
     /// Takes the completion of which [`Self::is_from_srq`] holds, if it is a plain success on a
-    /// connected endpoint.
+    /// connected endpoint with no watermarks, and the SRQ's lock is free. It cannot panic.
     #[inline(always)]
     pub fn take_from_srq(&mut self) -> Option<DtoCompletion> {
         let wc = &self.batch[self.next % BATCH];
-        let SrqUser { srq, ep } = self.srq_users.get(&wc.qp_num()).filter(|_| wc.is_plain())?;
-        if ep.is_datagram() {
+        if !wc.is_plain() {
             return None;
         }
-        let (cookie, length) = (srq.finish(wc.wr_id() as u32)?, wc.byte_len());
-        ep.note_srq_receive();
+        let SrqUser { srq, ep } = self.srq_users.get(&wc.qp_num())?;
+        if ep.is_datagram() || ep.has_watermarks() {
+            return None;
+        }
+        let (cookie, length) = (srq.try_finish(wc.wr_id() as u32)?, wc.byte_len());
         self.next += 1;
         let (opcode, outcome) = (Opcode::Receive, Outcome::Done);
         Some(DtoCompletion { ep: ep.handle(), cookie, opcode, outcome, length })

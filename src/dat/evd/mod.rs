@@ -75,7 +75,9 @@ pub struct EvdInfo {
     pub notification: Option<Notification>,
 }
 
+#[repr(C)]
 pub struct Evd<T: Transport> {
+    /// It comes first, so that a dequeue needs one register for the EVD and its queue.
     queue: SlotSpinLock<EvdQueue<T>>,
     header: Header<T>,
     flags: EvdFlags,
