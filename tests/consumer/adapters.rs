@@ -6,7 +6,9 @@ use std::{ffi::CStr, thread};
 use support::*;
 
 use crate::{
-    long_lists::{post_shared, side_on},
+    extensions::{atomic_word, compare_and_swap, completes, fetch_and_add, word},
+    long_lists::{ROOM, post_shared, side_on, spread, total, uneven, widen},
+    memory::assert_unreadable,
     transfers::bad_local_key,
     windows::Window,
 };
@@ -21,6 +23,8 @@ tests![
     any_loses_nothing_when_it_refuses_a_post,
     narrow_waits_only_once_for_a_last_receive_event,
     mlx5_names_a_smaller_inline_size_and_the_locked_memory_limit,
+    mlx5_takes_no_passing_shortage_for_its_inline_size,
+    mlx5_with_few_segments_holds_an_invalidation_a_bind_and_atomics_in_order,
     mlx5_writes_no_message_to_memory_that_was_freed,
     mlx5_opens_more_than_two_gibibytes_through_an_rmr,
     mlx5_errors_of_a_queue_pair_break_its_connection,
@@ -39,6 +43,7 @@ tests![
     lossy_connects_again_after_a_stale_reject_and_keeps_its_receives,
     lossy_gives_up_after_a_second_stale_reject,
     lossy_takes_a_message_for_the_rtu_that_was_lost,
+    lossy_takes_a_disconnect_for_the_rtu_that_was_lost,
     lossy_takes_no_notice_of_a_failover_within_the_device,
 ];
 
@@ -185,6 +190,45 @@ fn mlx5_names_a_smaller_inline_size_and_the_locked_memory_limit() {
     let made = try_get!(dat_ep_create(*ia, *ia.pz, null_mut(), null_mut(), null_mut(), &wide));
     made.unwrap_err().is(DAT_INSUFFICIENT_RESOURCES);
     logged_once(&["error", "with 30 segments", "(ulimit -l) is 65536 KiB"]);
+}
+
+fn mlx5_takes_no_passing_shortage_for_its_inline_size() {
+    imitate(c"imitate_passing_shortage", 0);
+    Ia::open_entry(ENTRY).unwrap_err().is(DAT_INSUFFICIENT_RESOURCES);
+    assert_eq!(Ia::open().named("DAPLRS_MAX_INLINE"), "64");
+}
+
+/// The send's list is too long for the device, and its fence keeps it from being copied until the read
+/// has completed. The provider holds all that is posted meanwhile.
+fn mlx5_with_few_segments_holds_an_invalidation_a_bind_and_atomics_in_order() {
+    set_variable("IMITATE_FEW_SEGMENTS", "1");
+    let (client, server) = pair_with(widen);
+    let (near, far) = (client.ia.buffer(4 * MIB), server.ia.buffer(4 * MIB));
+    let (start, bytes, counter) = (4 * MIB - ROOM, pattern(1, total()), atomic_word(&server.ia));
+    far.put(start, &spread(&bytes));
+    let (servers_window, clients_window) = (Window::for_ep(&server), Window::for_ep(&client));
+    let doomed = servers_window.bind(0..8, DAT_MEM_PRIV_REMOTE_READ_FLAG);
+    server.ep.recv(server.buffer.at(0..ROOM), 2).ok();
+
+    client.ep.read(near.at(0..4 * MIB), far.remote(0..4 * MIB), 3).ok();
+    let (segments, fence) = (uneven(&near, start), DAT_COMPLETION_BARRIER_FENCE_FLAG);
+    let ((count, segments), id, key) = (list(&segments), cookie(4), doomed.rmr_context);
+    ok!(dat_ep_post_send_with_invalidate(*client.ep, count, segments, id, fence, DAT_TRUE, key));
+    let bound = clients_window.post_bind(0..8, DAT_MEM_PRIV_REMOTE_READ_FLAG).unwrap();
+    fetch_and_add(&client, counter.remote(0..8), 5).ok();
+    compare_and_swap(&client, counter.remote(0..8), 5, 9).ok();
+
+    client.requests.completes(3, 4 * MIB);
+    client.requests.completes(4, total());
+    clients_window.bind_ends(DAT_DTO_SUCCESS);
+    completes(client.requests, DAT_IB_FETCH_AND_ADD, DAT_IB_DTO_FETCH_ADD, 8);
+    completes(client.requests, DAT_IB_CMP_AND_SWAP, DAT_IB_DTO_CMP_SWAP, 8);
+    assert_eq!((word(&client.buffer), word(&counter)), (5, 9));
+    let received = server.receives.completes(2, total()).dto();
+    assert_eq!((received.operation, received.rmr_context), (DAT_DTO_RECEIVE_WITH_INVALIDATE, key));
+    server.buffer.holds(0, &bytes);
+    clients_window.is_read_by(&server, bound);
+    assert_unreadable(&client, doomed);
 }
 
 fn mlx5_writes_no_message_to_memory_that_was_freed() {
@@ -442,13 +486,27 @@ fn lossy_gives_up_after_a_second_stale_reject() {
     logged_once(&["connecting once more"]);
 }
 
-fn lossy_takes_a_message_for_the_rtu_that_was_lost() {
+/// The client is connected, and the server has posted a receive and still waits for the RTU.
+fn with_a_lost_rtu() -> (Side, Side) {
     set_variable("IMITATE_LOST_RTU", "1");
     let (client, server) = sides();
     server.ep.recv(server.buffer.at(0..64), 1).ok();
     client.ask(&server.ia.listen(), &[]).accept(server.ep, &[]).ok();
     client.sees(DAT_CONNECTION_EVENT_ESTABLISHED);
     server.connection.stays_empty();
+    (client, server)
+}
+
+fn lossy_takes_a_disconnect_for_the_rtu_that_was_lost() {
+    let (client, server) = with_a_lost_rtu();
+    client.ep.disconnect(DAT_CLOSE_GRACEFUL_FLAG).ok();
+    server.sees(DAT_CONNECTION_EVENT_ESTABLISHED);
+    server.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
+    server.receives.ends(1, DAT_DTO_ERR_FLUSHED);
+}
+
+fn lossy_takes_a_message_for_the_rtu_that_was_lost() {
+    let (client, server) = with_a_lost_rtu();
     client.ep.send(client.buffer.put(0, b"first"), 2).ok();
     server.receives.completes(1, 5);
     server.sees(DAT_CONNECTION_EVENT_ESTABLISHED);

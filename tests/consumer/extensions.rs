@@ -26,18 +26,18 @@ fn write_with_immediate(
 }
 
 /// The old value goes to the first word of the side's buffer.
-fn fetch_and_add(side: &Side, target: DAT_RMR_TRIPLET, addend: u64) -> Status {
+pub fn fetch_and_add(side: &Side, target: DAT_RMR_TRIPLET, addend: u64) -> Status {
     let (local, op) = (side.buffer.at(0..8), DAT_IB_FETCH_AND_ADD_OP as i32);
     dat!(dat_extension_op(*side.ep, op, addend, local.as_ptr(), 1u64, &target, 0))
 }
 
-fn compare_and_swap(side: &Side, target: DAT_RMR_TRIPLET, old: u64, new: u64) -> Status {
+pub fn compare_and_swap(side: &Side, target: DAT_RMR_TRIPLET, old: u64, new: u64) -> Status {
     let (local, op) = (side.buffer.at(0..8), DAT_IB_CMP_AND_SWAP_OP as i32);
     dat!(dat_extension_op(*side.ep, op, old, new, local.as_ptr(), 1u64, &target, 0))
 }
 
 #[track_caller]
-fn completes(evd: Evd, kind: DAT_IB_EXT_TYPE, operation: DAT_DTOS, length: usize) -> Event {
+pub fn completes(evd: Evd, kind: DAT_IB_EXT_TYPE, operation: DAT_DTOS, length: usize) -> Event {
     let event = evd.expect(DAT_IB_DTO_EVENT);
     let (dto, cookie) = (event.dto(), event.cookie());
     assert_eq!((dto.status, dto.transfered_length as usize, cookie), (DAT_DTO_SUCCESS, length, 1));
@@ -79,11 +79,11 @@ fn a_write_with_immediate_takes_a_long_list() {
     server.buffer.holds(100, &bytes);
 }
 
-fn atomic_word(ia: &Ia) -> Buffer {
+pub fn atomic_word(ia: &Ia) -> Buffer {
     ia.buffer_with(8, DAT_MEM_PRIV_ALL_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC)
 }
 
-fn word(buffer: &Buffer) -> u64 {
+pub fn word(buffer: &Buffer) -> u64 {
     u64::from_ne_bytes(buffer.get(0..8).try_into().unwrap())
 }
 

@@ -22,18 +22,18 @@ tests![
 const COUNT: usize = 16;
 /// Segments lie this far apart.
 const STRIDE: usize = 512;
-const ROOM: usize = COUNT * STRIDE;
+pub const ROOM: usize = COUNT * STRIDE;
 const SUPPRESS: u32 = DAT_COMPLETION_SUPPRESS_FLAG;
 
 type List = Vec<DAT_LMR_TRIPLET>;
 
-fn widen(it: &mut DAT_EP_ATTR) {
+pub fn widen(it: &mut DAT_EP_ATTR) {
     (it.max_recv_iov, it.max_request_iov) = (16, 16);
     (it.max_rdma_read_iov, it.max_rdma_write_iov) = (16, 16);
 }
 
 /// Sixteen uneven segments, none empty, in the `ROOM` bytes from `start`.
-fn uneven(buffer: &Buffer, start: usize) -> List {
+pub fn uneven(buffer: &Buffer, start: usize) -> List {
     let segment =
         |index| buffer.at(start + index * STRIDE..start + index * STRIDE + size(index))[0];
     (0..COUNT).map(segment).collect()
@@ -43,12 +43,12 @@ fn size(index: usize) -> usize {
     1 + index * 211 % 400
 }
 
-fn total() -> usize {
+pub fn total() -> usize {
     (0..COUNT).map(size).sum()
 }
 
 /// The `ROOM` bytes under [`uneven`] when it holds `bytes`.
-fn spread(mut bytes: &[u8]) -> Vec<u8> {
+pub fn spread(mut bytes: &[u8]) -> Vec<u8> {
     let mut image = vec![0; ROOM];
     for (index, place) in image.chunks_mut(STRIDE).enumerate() {
         let part = bytes.split_off(..bytes.len().min(size(index))).unwrap();

@@ -157,6 +157,10 @@ static void take(struct cq_state *cq, struct ibv_wc wc) {
   if (state) TAILQ_FOREACH(work, &state->sends, link) if ((uintptr_t)work == wc.wr_id) break;
   if (work) {
     work->wc = wc, work->is_done = true;
+    // A flushed request proves nothing of those before it.
+    if (profile.flushes_in_software && wc.status == IBV_WC_WR_FLUSH_ERR)
+      for (struct work *before = TAILQ_FIRST(&state->sends); before != work; before = TAILQ_NEXT(before, link))
+        if (!before->is_signalled) before->wc = wc;
     complete_in_order(cq, state, false);
   } else if (wc.opcode & IBV_WC_RECV || !profile.is_over_siw) {
     queue(cq, new_work((struct work){.wc = wc}));

@@ -56,6 +56,8 @@ EXPORTED int ibv_query_device(struct ibv_context *context, struct ibv_device_att
   int status = VERB(ibv_query_device)(context, attr);
   if (status != 0) return status;
   if (profile.hides_vendor) attr->vendor_id = profile.vendor;
+  // hw/mlx5/main.c mlx5_ib_query_device derives the limit from the longest work request that the firmware takes.
+  if (getenv("IMITATE_FEW_SEGMENTS")) profile.segments = 6;
   if (profile.segments) attr->max_sge = attr->max_sge_rd = attr->max_srq_sge = profile.segments;
   if (profile.read_segments) attr->max_sge_rd = profile.read_segments;
   if (profile.states_no_list_limits) attr->max_sge_rd = attr->max_srq_sge = 0;
@@ -123,7 +125,12 @@ static bool fits_mlx5_send_queue(struct ibv_qp_cap cap) {
   return (uint64_t)blocks * cap.max_send_wr <= MLX5_MOST_BLOCKS;
 }
 
+// hw/mlx5/qp.c _create_user_qp locks the queues' memory by ib_umem_get, which fails at the locked-memory limit.
+static bool lacks_memory_once;
+EXPORTED void imitate_passing_shortage(void) { lacks_memory_once = true; }
+
 EXPORTED struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr) {
+  if (lacks_memory_once) return lacks_memory_once = false, refuse(ENOMEM);
   struct ibv_qp_cap *cap = &attr->cap;
   uint32_t most = profile.segments ?: 32, asked = cap->max_inline_data;
   if (profile.lacks_uc && attr->qp_type == IBV_QPT_UC) return refuse(EOPNOTSUPP);

@@ -6,10 +6,11 @@
 //   IMITATE_SILENT_PEER      the peer never answers an iWARP close
 //   IMITATE_SLOW_CLOSE       rdma_cm reports a peer's close 300 ms late
 //   IMITATE_LOST_RTU         a passive side is established only by rdma_notify
+//   IMITATE_FEW_SEGMENTS     the device takes 6 segments
 //   IMITATE_STALE            every connect is rejected as stale
 //   IMITATE_FAILED_DESTROYS  verbs that destroy report EIO, as they do once the device is gone
 //   imitate_failover() and imitate_async_event() raise events
-//   imitate_refusal() and imitate_status() fail one post or one completion
+//   imitate_refusal(), imitate_status() and imitate_passing_shortage() fail one post, completion or new QP
 //
 // Comments name the function that is imitated: in Linux 6.12 under drivers/infiniband (hw/, sw/, core/),
 // or in rdma-core 56 (providers/, librdmacm/).

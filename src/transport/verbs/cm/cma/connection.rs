@@ -185,7 +185,8 @@ impl ConnContext {
         let (action, is_disconnected, peer) = {
             let mut state = self.state.lock();
             let action = state.stage.advance(event.kind, event.status, self.policy);
-            state.was_established |= matches!(action, Action::Established | Action::Closed);
+            state.was_established |=
+                matches!(action, Action::Established | Action::Closed | Action::ClosedEarly);
             (action, state.is_disconnected, state.destination.as_ref().map(|(peer, _)| *peer))
         };
         if let Some(peer) = peer.or_else(|| self.id.peer()) {
@@ -208,7 +209,12 @@ impl ConnContext {
             }
             Action::Rejected => Some(reject_prefix::event(&event.private_data)),
             Action::Unreachable => Some(CmEvent::Unreachable(event.describe())),
-            Action::Closed => Some(CmEvent::Closed),
+            // InfiniBand's active side sends a DREQ only after its RTU, so the RTU was lost or overtaken.
+            Action::ClosedEarly if !self.is_iwarp() => {
+                self.report(Some(CmEvent::Established(Vec::new())));
+                Some(CmEvent::Closed)
+            }
+            Action::Closed | Action::ClosedEarly => Some(CmEvent::Closed),
             Action::Broken => Some(CmEvent::Broken(event.describe())),
         });
     }

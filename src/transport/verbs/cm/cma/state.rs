@@ -41,6 +41,8 @@ pub enum Action {
     Rejected,
     Unreachable,
     Closed,
+    /// The peer has closed a connection that we had not yet seen established.
+    ClosedEarly,
     Broken,
 }
 
@@ -81,6 +83,7 @@ impl Stage {
                 | RDMA_CM_EVENT_UNREACHABLE
                 | RDMA_CM_EVENT_CONNECT_ERROR,
             ) => (Ended, Action::Unreachable),
+            (Handshake, RDMA_CM_EVENT_DISCONNECTED) => (Ended, Action::ClosedEarly),
             (_, RDMA_CM_EVENT_DISCONNECTED) => (Ended, Action::Closed),
             (_, RDMA_CM_EVENT_DEVICE_REMOVAL) => (Ended, Action::Broken),
             _ => return Action::Nothing,
