@@ -217,7 +217,7 @@ soak suite-soak: $(READY)
 target/registry-consumer: $(LAB)/registry.c
 	$(CC) -O2 -Wall -Wextra -Werror -pthread -I include $< -o $@ -ldl
 
-target/imitate-infiniband.so: $(LAB)/imitate-infiniband.c | packages-test
+target/imitate-infiniband.so target/delay-teardown.so: target/%.so: $(LAB)/%.c | packages-test
 	$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC $< -o $@ -libverbs
 
 target/imitate-adapter.so: $(wildcard $(LAB)/adapters/*) | packages-test

@@ -6,7 +6,6 @@
 //
 //   IMITATE_PKEYS  the port's table of partition keys, such as "0xffff 0x8001"
 //   IMITATE_TRACE  a file to which each QP transition and address handle adds a line, as it was asked for
-//   IMITATE_PAUSE  if set, the first ibv_dereg_mr waits 200 ms
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <dlfcn.h>
@@ -137,11 +136,4 @@ int ibv_destroy_ah(struct ibv_ah *handle) {
   pthread_mutex_unlock(&handles_lock);
   if (!was_alive) trace("AH destroyed twice", NULL);
   return was_alive ? REAL(ibv_destroy_ah)(handle) : 0;
-}
-
-// dtestx tears down without waiting for its UD sends, which soft-RoCE may not have begun by then.
-int ibv_dereg_mr(struct ibv_mr *mr) {
-  static _Atomic int calls;
-  if (getenv("IMITATE_PAUSE") && calls++ == 0) usleep(200000);
-  return REAL(ibv_dereg_mr)(mr);
 }
