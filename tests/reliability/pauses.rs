@@ -1,6 +1,7 @@
 //! A process that is slow or stopped loses neither data nor its connection.
 
-use std::{io, thread, time::Duration};
+use std::io::{self, Read, Write};
+use std::{thread, time::Duration};
 
 use support::*;
 
@@ -16,6 +17,7 @@ fn signal(child: i32, signal: i32) {
 
 fn a_client_may_be_stopped_while_its_request_is_accepted() {
     let (mut hear, mut tell) = io::pipe().unwrap();
+    let (mut hear_of_send, mut tell_of_send) = io::pipe().unwrap();
     let client = runner::fork(|| {
         let (place, side) = (read_place(&mut hear), Ia::open().side());
         side.ep.connect(place, place.port().into(), b"").ok();
@@ -23,8 +25,10 @@ fn a_client_may_be_stopped_while_its_request_is_accepted() {
         assert_eq!(outcome.event_number, DAT_CONNECTION_EVENT_ESTABLISHED);
         side.ep.send(side.buffer.put(0, b"awake"), 1).ok();
         side.requests.completes(1, 5);
+        tell_of_send.write_all(&[0]).unwrap();
         side.sees(DAT_CONNECTION_EVENT_DISCONNECTED);
     });
+    drop(tell_of_send);
     let server = Ia::open().side();
     let listener = server.ia.listen();
     server.ep.recv(server.buffer.at(0..8), 1).ok();
@@ -39,6 +43,8 @@ fn a_client_may_be_stopped_while_its_request_is_accepted() {
     server.sees(DAT_CONNECTION_EVENT_ESTABLISHED);
     server.receives.completes(1, 5);
     server.buffer.holds(0, b"awake");
+    // On soft-RoCE a disconnect can overtake the acknowledgement, and the send is then flushed.
+    hear_of_send.read_exact(&mut [0]).unwrap();
     server.ep.disconnect(DAT_CLOSE_GRACEFUL_FLAG).ok();
     assert!(runner::wait_for(client).1.success());
 }
