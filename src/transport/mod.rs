@@ -277,8 +277,8 @@ pub trait ConnectedQp: Send + Sync + 'static {
     fn holds(&self) -> Option<Vec<Hold>>;
 
     /// Starts connecting to an address from [`Address::peer_at`], and does not block.
-    /// The caller keeps the deadline. An attempt that fails
-    /// at once returns the event that the handler would have got.
+    /// The caller keeps the deadline. An attempt that fails at once returns its last event, and the
+    /// caller ignores any that the handler gets.
     fn connect(&self, peer: Address, private_data: &[u8]) -> Result<(), CmEvent>;
 
     /// Accepts the request that the QP was made for. Failure is as for `connect`.

@@ -11,6 +11,7 @@ mod closes;
 mod flow;
 mod frames;
 mod handshakes;
+mod order;
 mod peer;
 mod silence;
 mod standards;
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
         handshakes::TESTS,
         flow::TESTS,
         frames::TESTS,
+        order::TESTS,
         standards::TESTS,
     ]
     .concat();

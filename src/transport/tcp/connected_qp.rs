@@ -116,11 +116,13 @@ impl transport::ConnectedQp for ConnectedQp {
         let socket = pending.take_socket().ok_or_else(|| broken("the request has its answer"))?;
         let (reply, negotiated) = self.0.config.accept(&pending.mpa_frame, private_data);
         let reply = reply.encode(Role::Responder);
+        // Before the reply, so that no event which the peer causes in answer to it comes first.
+        self.0.report_established(Vec::new());
         // The first write to a socket is never short.
         if socket.is_closed_by_peer() || socket.send(&reply) != Ok(reply.len()) {
             return Err(broken("the peer gave up before the accept"));
         }
-        self.0.open(state, (socket, pending.peer), negotiated, Vec::new());
+        self.0.open(state, (socket, pending.peer), negotiated);
         Ok(())
     }
 

@@ -183,7 +183,10 @@ impl Connection {
         };
         let reply = next?;
         match self.config.negotiate(&reply) {
-            Ok(negotiated) => self.open(state, (socket, dial.peer), negotiated, reply.private_data),
+            Ok(negotiated) => {
+                self.report_established(reply.private_data);
+                self.open(state, (socket, dial.peer), negotiated);
+            }
             Err(cause) => {
                 linger(&self.engine, socket, cause.encode(&[], self.config.crc || reply.crc));
                 return Err(CmEvent::Broken(format!("the peer's reply holds {cause}")));
@@ -192,13 +195,26 @@ impl Connection {
         Ok(())
     }
 
+    /// Queues the event, after which the connection's input is read. The caller holds the
+    /// connection's lock from before this until [`Self::open`] has returned.
+    pub fn report_established(self: &Arc<Self>, private_data: Vec<u8>) {
+        let this = self.clone();
+        self.engine.defer(move || {
+            this.handler.notify(CmEvent::Established(private_data));
+            let mut state = this.state.lock();
+            if let Phase::Open(open) = &mut state.phase {
+                open.is_reported = true;
+            }
+            this.drive(&mut state, |_, _| Ok(0));
+        });
+    }
+
     /// Starts the stream, once the MPA exchange is over.
     pub fn open(
-        self: &Arc<Self>,
+        &self,
         state: &mut ConnectionState,
         (socket, peer): (Socket, SocketAddr),
         negotiated: Negotiated,
-        data: Vec<u8>,
     ) {
         socket.unpace_if_local();
         let timeout = match (negotiated.role, negotiated.rtr) {
@@ -219,15 +235,6 @@ impl Connection {
         });
         state.stream.start(negotiated);
         self.schedule(timers);
-        let this = self.clone();
-        self.engine.defer(move || {
-            this.handler.notify(CmEvent::Established(data));
-            let mut state = this.state.lock();
-            if let Phase::Open(open) = &mut state.phase {
-                open.is_reported = true;
-            }
-            this.drive(&mut state, |_, _| Ok(0));
-        });
         self.drive(state, |_, _| Ok(0));
     }
 
