@@ -33,8 +33,8 @@ SCRIPTS = $(shell grep -rlE '^(\#!/usr/bin/env bash|\# shellcheck shell)' .ci be
 PYTHON := tests/lab/compare-headers tests/lab/overhead tests/lab/first-frame $(wildcard bench/*.py)
 VENV := target/venv/bin
 LAB := tests/lab
-# What a suite needs: a current build, and the packages for testing.
-READY := all packages-test
+# What a suite needs: a current build, the packages for testing, and stock-suite's preload.
+READY := all packages-test target/await-listener.so
 PAGES := docs/configuration.md docs/daplrs.7
 
 # Each name here has a target suite-NAME below.
@@ -219,6 +219,9 @@ target/registry-consumer: $(LAB)/registry.c
 
 target/imitate-infiniband.so target/delay-teardown.so: target/%.so: $(LAB)/%.c | packages-test
 	$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC $< -o $@ -libverbs
+
+target/await-listener.so: $(LAB)/await-listener.c
+	$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC -I include $< -o $@ -ldl
 
 target/imitate-adapter.so: $(wildcard $(LAB)/adapters/*) | packages-test
 	$(CC) -O2 -std=gnu2x -Wall -Wextra -Werror -shared -fPIC -fvisibility=hidden $(filter %.c,$^) -o $@ -libverbs -lrdmacm
